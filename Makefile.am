@@ -1,0 +1,40 @@
+ACLOCAL_AMFLAGS = -I m4
+
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir)/include -I$(top_srcdir)
+AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden $(WERROR_CFLAGS) \
+	-Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wundef -Wvla -Wwrite-strings \
+	-Wstrict-prototypes -Wmissing-prototypes -Wpointer-arith
+PLUGIN_LDFLAGS = -module -avoid-version -shared -no-undefined
+
+lib_LTLIBRARIES =
+plugin_LTLIBRARIES =
+noinst_LTLIBRARIES =
+check_LTLIBRARIES =
+bin_PROGRAMS =
+noinst_PROGRAMS =
+check_PROGRAMS =
+pkginclude_HEADERS =
+pkgconfig_DATA =
+TESTS =
+BUILT_SOURCES =
+CLEANFILES =
+EXTRA_DIST = LICENSE README.md docs scripts
+
+include core/Makefile.am
+include plugins/cpu/Makefile.am
+include models/Makefile.am
+include tools/conform/Makefile.am
+include tools/Makefile.am
+include examples/Makefile.am
+include bench/Makefile.am
+include tests/Makefile.am
+
+# Lets the uninstalled core find its plugins as the installed one does.
+all-local: $(plugin_LTLIBRARIES)
+	@$(MKDIR_P) .libs/$(PLUGIN_FOLDER)
+	@for plugin in $(plugin_LTLIBRARIES); do \
+	    ln -sf ../../$$(dirname $$plugin)/.libs/$$(basename $$plugin .la).so .libs/$(PLUGIN_FOLDER)/; \
+	done
+
+install-data-hook:
+	rm -f $(DESTDIR)$(plugindir)/*.la

@@ -1,0 +1,554 @@
+/* Gantry runs tensor graphs on the devices of a machine.
+ *
+ *   runtime (plugins, devices) -> scheduler (resident data) -> plan (of a graph) -> run
+ *
+ * Errors.   A call that fails returns a status, leaves its outputs alone and sets the calling
+ *           thread's gantry_error_message().
+ * Handles.  gantry_release() frees any handle, in any order and from any thread. A handle keeps
+ *           alive what it needs.
+ * Threads.  Runtimes and tensors may be shared freely, and so may a graph that is no longer being
+ *           built. Calls on one scheduler and its plans take turns; separate schedulers are
+ *           independent.
+ * Structs.  They start with their size and grow only at the end. Enum values never change. */
+#ifndef GANTRY_GANTRY_H
+#define GANTRY_GANTRY_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define GANTRY_API __attribute__((visibility("default")))
+#define GANTRY_PRINTF(text, first) __attribute__((format(printf, text, first)))
+
+#define GANTRY_MAX_RANK 8
+#define GANTRY_MAX_SIZES 16 /* named sizes in one graph */
+
+typedef struct gantry_runtime gantry_runtime;
+typedef struct gantry_tensor gantry_tensor;
+typedef struct gantry_graph gantry_graph;
+typedef struct gantry_value gantry_value; /* owned by its graph; never released */
+typedef struct gantry_scheduler gantry_scheduler;
+typedef struct gantry_plan gantry_plan;
+
+GANTRY_API const char *gantry_version(void);
+
+/* Frees a runtime, tensor, graph, scheduler or plan. NULL is ignored. */
+GANTRY_API void gantry_release(void *handle);
+
+/* ---- Errors ---- */
+
+typedef enum gantry_status {
+    GANTRY_OK = 0,
+    GANTRY_ERROR_ARGUMENT = 1,    /* NULL, an unknown name, a wrong byte count */
+    GANTRY_ERROR_SHAPE = 2,       /* shapes or types that do not fit the op */
+    GANTRY_ERROR_INDEX = 3,       /* an index out of range, found while running */
+    GANTRY_ERROR_LIMIT = 4,       /* a size that overflows or is past its bound */
+    GANTRY_ERROR_MEMORY = 5,      /* an allocation failed or is over budget */
+    GANTRY_ERROR_UNSUPPORTED = 6, /* valid, but nothing here can do it */
+    GANTRY_ERROR_SETTING = 7,
+    GANTRY_ERROR_DEVICE = 8, /* absent, failed or lost */
+    GANTRY_ERROR_FILE = 9,   /* unreadable, truncated or malformed */
+    GANTRY_ERROR_STATE = 10, /* the wrong moment: after shutdown, before a run, in a forked child */
+    GANTRY_ERROR_CANCELLED = 11,
+    GANTRY_ERROR_TIMEOUT = 12
+} gantry_status;
+
+GANTRY_API const char *gantry_status_name(gantry_status status);
+
+/* The cause of this thread's latest failure; valid until its next one. */
+GANTRY_API const char *gantry_error_message(void);
+
+/* Sets this thread's message and returns `status`, for libraries built on Gantry. The arguments
+ * may include gantry_error_message(). */
+GANTRY_API gantry_status gantry_fail(gantry_status status, const char *format, ...)
+    GANTRY_PRINTF(2, 3);
+
+/* ---- Types and tensors ---- */
+
+typedef enum gantry_dtype {
+    GANTRY_F32 = 0,
+    GANTRY_F64 = 1,
+    GANTRY_F16 = 2,
+    GANTRY_BF16 = 3,
+    GANTRY_I8 = 4,
+    GANTRY_I16 = 5,
+    GANTRY_I32 = 6,
+    GANTRY_I64 = 7,
+    GANTRY_U8 = 8,
+    GANTRY_U16 = 9,
+    GANTRY_U32 = 10,
+    GANTRY_U64 = 11,
+    GANTRY_BOOL = 12, /* one byte, 0 or 1 */
+    /* GGUF's block formats, for constants only. Blocks run along the last axis. */
+    GANTRY_Q4_0 = 32,
+    GANTRY_Q8_0 = 33,
+    GANTRY_Q4_K = 34,
+    GANTRY_Q6_K = 35
+} gantry_dtype;
+
+#define GANTRY_DTYPE_LIMIT 64 /* every dtype is below this, so a set of them is a uint64_t */
+#define GANTRY_DTYPE_BIT(dtype) (UINT64_C(1) << (dtype))
+#define GANTRY_DTYPES_FLOAT UINT64_C(0x000f)
+#define GANTRY_DTYPES_SIGNED UINT64_C(0x00f0)
+#define GANTRY_DTYPES_UNSIGNED UINT64_C(0x0f00)
+#define GANTRY_DTYPES_DENSE UINT64_C(0x1fff)
+
+typedef struct gantry_dtype_info {
+    size_t struct_size;
+    const char *name;      /* "f32", "q4_k" */
+    uint32_t block_values; /* 1 unless it is a block format */
+    uint32_t block_bytes;
+} gantry_dtype_info;
+
+/* NULL for a number that is no dtype. */
+GANTRY_API const gantry_dtype_info *gantry_dtype_describe(gantry_dtype dtype);
+
+/* Decodes `count` values, a whole number of blocks, of f32, f16, bf16 or a block format. */
+GANTRY_API gantry_status gantry_dtype_decode(gantry_dtype dtype, const void *data, size_t count,
+                                             float *values);
+
+enum {
+    GANTRY_TENSOR_READ_ONLY = 1,
+    /* The data is an unmodified mapping of a file, so its pages may be dropped once copied. */
+    GANTRY_TENSOR_MAPPED_FILE = 2
+};
+
+typedef struct gantry_tensor_info {
+    size_t struct_size;
+    gantry_dtype dtype;
+    int rank;
+    const int64_t *shape;
+    const int64_t *strides; /* in elements, signed; NULL for row-major, as block formats must be */
+    void *data; /* host memory, aligned to the element; block formats need no alignment */
+    uint32_t flags;
+    void (*release)(void *context); /* called once nothing uses the data; may be NULL */
+    void *context;
+} gantry_tensor_info;
+
+/* A handle on the caller's memory; nothing is copied. On failure `release` is not called. */
+GANTRY_API gantry_status gantry_tensor_create(const gantry_tensor_info *info,
+                                              gantry_tensor **tensor);
+
+/* Valid as long as the tensor. Strides are filled in for all but block formats. */
+GANTRY_API const gantry_tensor_info *gantry_tensor_describe(const gantry_tensor *tensor);
+
+/* ---- Runtime ---- */
+
+typedef enum gantry_log_level {
+    GANTRY_LOG_ERROR = 1,
+    GANTRY_LOG_WARNING = 2,
+    GANTRY_LOG_INFO = 3,
+    GANTRY_LOG_DEBUG = 4
+} gantry_log_level;
+
+typedef struct gantry_runtime_options {
+    size_t struct_size;
+    /* NULL-terminated, as "GANTRY_THREADS=4". These win over the environment. */
+    const char *const *settings;
+    /* Gets messages up to the level GANTRY_LOG (default: warning), from any thread. Without it
+     * they go to standard error, and only if GANTRY_LOG is set. */
+    void (*log)(void *context, gantry_log_level level, const char *message);
+    void *log_context;
+} gantry_runtime_options;
+
+/* `options` may be NULL. Drivers start later, when a job or a query needs them. */
+GANTRY_API gantry_status gantry_runtime_create(const gantry_runtime_options *options,
+                                               gantry_runtime **runtime);
+
+/* Waits for calls in progress, then frees plans, buffers, devices, workers and plugins, in that
+ * order. Handles that remain give GANTRY_ERROR_STATE and must still be released. Releasing the
+ * last handle of a runtime does the same. */
+GANTRY_API void gantry_runtime_shutdown(gantry_runtime *runtime);
+
+typedef enum gantry_device_kind {
+    GANTRY_DEVICE_CPU = 0,
+    GANTRY_DEVICE_GPU = 1,
+    GANTRY_DEVICE_INTEGRATED_GPU = 2,
+    GANTRY_DEVICE_ACCELERATOR = 3,
+    GANTRY_DEVICE_SOFTWARE = 4 /* a GPU API on the CPU; used only when named */
+} gantry_device_kind;
+
+/* What a device can do. A figure that is unknown is 0. */
+typedef struct gantry_capabilities {
+    size_t struct_size;
+    const char *description; /* "NVIDIA H100" */
+    gantry_device_kind kind;
+    int api_rank;            /* of the APIs that reach one GPU, the highest is used */
+    uint8_t uuid[16];        /* the same through every API */
+    const char *pci_address; /* "0000:3b:00.0" or NULL */
+    uint64_t memory_bytes;
+    uint64_t largest_allocation;
+    uint32_t compute_units;
+    double bytes_per_second;
+    double flops;               /* f32 operations a second */
+    uint64_t dtypes;            /* a set of GANTRY_DTYPE_BIT; 0 leaves it to `supports` alone */
+    const char *const *layouts; /* NULL-terminated names of the packed layouts that it reads */
+} gantry_capabilities;
+
+typedef struct gantry_device_info {
+    size_t struct_size;
+    const char *name; /* "cuda:0" */
+    bool selected;    /* used by a scheduler that names no devices */
+    const char *reason;
+    const gantry_capabilities *capabilities;
+} gantry_device_info;
+
+typedef struct gantry_plugin_info {
+    size_t struct_size;
+    const char *path;
+    bool loaded;
+    const char *reason; /* why not; "" if loaded */
+} gantry_plugin_info;
+
+typedef struct gantry_setting_info {
+    size_t struct_size;
+    const char *name;
+    const char *help;
+    const char *value; /* NULL if unset */
+} gantry_setting_info;
+
+typedef struct gantry_runtime_info {
+    size_t struct_size;
+    int threads;
+    int cores; /* usable physical cores */
+    int numa_nodes;
+    size_t device_count;
+    const gantry_device_info *const *devices;
+    size_t plugin_count;
+    const gantry_plugin_info *const *plugins;
+    size_t setting_count;
+    const gantry_setting_info *const *settings;
+} gantry_runtime_info;
+
+/* Probes every plugin. The result is valid until shutdown. */
+GANTRY_API gantry_status gantry_runtime_describe(gantry_runtime *runtime,
+                                                 const gantry_runtime_info **info);
+
+/* ---- Ops ---- */
+
+/* Integers wrap around; integer division and remainder truncate, and give 0 for a divisor of 0.
+ * Minimum and maximum pass NaN on. Each result is rounded to its dtype. */
+typedef enum gantry_op {
+    /* Elementwise, one operand. */
+    GANTRY_OP_COPY = 0, /* converts: to an integer it truncates and saturates floats (NaN gives 0)
+                         * and wraps integers; to bool it tests for non-zero */
+    GANTRY_OP_NEGATE = 1,
+    GANTRY_OP_ABS = 2,
+    GANTRY_OP_FLOOR = 3,
+    GANTRY_OP_CEIL = 4,
+    GANTRY_OP_ROUND = 5, /* ties to even */
+    GANTRY_OP_SQRT = 6,
+    GANTRY_OP_EXP = 7,
+    GANTRY_OP_LOG = 8,
+    GANTRY_OP_SIN = 9,
+    GANTRY_OP_COS = 10,
+    GANTRY_OP_TANH = 11,
+    GANTRY_OP_ERF = 12,
+    GANTRY_OP_NOT = 13, /* bitwise; logical on bool, as are AND, OR and XOR */
+    /* Elementwise, two operands of one dtype. */
+    GANTRY_OP_ADD = 32,
+    GANTRY_OP_SUBTRACT = 33,
+    GANTRY_OP_MULTIPLY = 34,
+    GANTRY_OP_DIVIDE = 35,
+    GANTRY_OP_REMAINDER = 36, /* has the sign of the dividend, as in C */
+    GANTRY_OP_POWER = 37,
+    GANTRY_OP_MINIMUM = 38,
+    GANTRY_OP_MAXIMUM = 39,
+    GANTRY_OP_EQUAL = 40, /* comparisons give bool */
+    GANTRY_OP_LESS = 41,
+    GANTRY_OP_LESS_EQUAL = 42,
+    GANTRY_OP_AND = 43,
+    GANTRY_OP_OR = 44,
+    GANTRY_OP_XOR = 45,
+    /* Primitives with a builder call of their own. */
+    GANTRY_OP_SELECT = 64,
+    GANTRY_OP_IOTA = 65,
+    GANTRY_OP_REDUCE = 66,
+    GANTRY_OP_SCAN = 67,
+    GANTRY_OP_GATHER = 68,
+    GANTRY_OP_SCATTER = 69,
+    GANTRY_OP_MATMUL = 70,
+    /* Composites: a device runs one whole, or gets it as primitives. The first are elementwise. */
+    GANTRY_OP_RELU = 96,
+    GANTRY_OP_SIGMOID = 97,
+    GANTRY_OP_SILU = 98,
+    GANTRY_OP_GELU = 99, /* by erf */
+    GANTRY_OP_SOFTMAX = 112,
+    GANTRY_OP_RMS_NORM = 113,
+    GANTRY_OP_LAYER_NORM = 114,
+    GANTRY_OP_ROPE = 115,
+    GANTRY_OP_ATTENTION = 116
+} gantry_op;
+
+#define GANTRY_OP_LIMIT 128 /* every op is below this */
+
+typedef enum gantry_op_class {
+    GANTRY_CLASS_ELEMENTWISE = 0,
+    GANTRY_CLASS_REDUCTION = 1,
+    GANTRY_CLASS_MEMORY = 2,
+    GANTRY_CLASS_MATMUL = 3,
+    GANTRY_CLASS_ATTENTION = 4
+} gantry_op_class;
+
+typedef struct gantry_op_info {
+    size_t struct_size;
+    const char *name;
+    gantry_op_class op_class;
+    int arity;       /* operands, not counting an optional one */
+    uint64_t dtypes; /* those that its data may have */
+    bool composite;
+    double tolerance; /* relative error allowed in f32, against float64 */
+} gantry_op_info;
+
+/* NULL for a number that is no op. */
+GANTRY_API const gantry_op_info *gantry_op_describe(gantry_op op);
+
+typedef enum gantry_reduction {
+    GANTRY_REDUCE_SUM = 0,
+    GANTRY_REDUCE_PRODUCT = 1,
+    GANTRY_REDUCE_MIN = 2,
+    GANTRY_REDUCE_MAX = 3,
+    GANTRY_REDUCE_ARGMIN = 4, /* i64; the first of equals, and the first NaN if there is one */
+    GANTRY_REDUCE_ARGMAX = 5
+} gantry_reduction;
+
+/* How far a matmul or an attention may round its operands. Sums are always f32 or better. */
+typedef enum gantry_precision {
+    GANTRY_PRECISION_AUTO = 0, /* int8 for block weights, 16-bit for f16 and bf16, else exact */
+    GANTRY_PRECISION_EXACT = 1,
+    GANTRY_PRECISION_16_BIT = 2,
+    GANTRY_PRECISION_INT8 = 3
+} gantry_precision;
+
+/* ---- Graphs ----
+ *
+ * Shapes are in NumPy's order and broadcast by its rules; a negative axis counts from the end.
+ * A builder call that fails returns NULL, and the graph keeps the first error. Later calls pass it
+ * on, so it is enough to check gantry_plan_create() or gantry_graph_status(). */
+
+GANTRY_API gantry_status gantry_graph_create(gantry_graph **graph);
+GANTRY_API gantry_status gantry_graph_status(const gantry_graph *graph);
+
+/* For the matmuls and attentions built from now on. */
+GANTRY_API void gantry_graph_set_precision(gantry_graph *graph, gantry_precision precision);
+
+typedef enum gantry_size_kind {
+    GANTRY_SIZE_RUN_TIME = 0, /* 0 to its bound; the work follows its value */
+    GANTRY_SIZE_SPECIALIZING =
+        1 /* 1 to its bound; also picks a variant of the plan. One a graph. */
+} gantry_size_kind;
+
+/* Declares a size that is set for each run. The result, below -1, stands for it in any shape. */
+GANTRY_API int64_t gantry_size(gantry_graph *graph, const char *name, int64_t bound,
+                               gantry_size_kind kind);
+
+/* A named size or a plain one, as an i64 scalar. */
+GANTRY_API gantry_value *gantry_size_value(gantry_graph *graph, int64_t size);
+
+GANTRY_API gantry_value *gantry_input(gantry_graph *graph, const char *name, gantry_dtype dtype,
+                                      int rank, const int64_t *shape);
+GANTRY_API gantry_status gantry_output(gantry_graph *graph, const char *name, gantry_value *value);
+
+/* The graph shares the tensor, whose data must not change. A block format acts as f32. Graphs that
+ * use one tensor share one copy of it on a device. `name` may be NULL. */
+GANTRY_API gantry_value *gantry_constant(gantry_graph *graph, const char *name,
+                                         gantry_tensor *tensor);
+
+/* A constant that is a copy of row-major `data`. */
+GANTRY_API gantry_value *gantry_array(gantry_graph *graph, gantry_dtype dtype, int rank,
+                                      const int64_t *shape, const void *data);
+GANTRY_API gantry_value *gantry_scalar(gantry_graph *graph, gantry_dtype dtype, double value);
+
+/* Data that stays on a device between runs, shared by name among a scheduler's plans. It starts as
+ * zeros. Its shape has no named sizes: slice it. */
+GANTRY_API gantry_value *gantry_state(gantry_graph *graph, const char *name, gantry_dtype dtype,
+                                      int rank, const int64_t *shape);
+
+/* These take the newest version of a state and return the next, converting `value` or `rows` to its
+ * dtype. They write in place, and older versions keep their meaning. */
+GANTRY_API gantry_value *gantry_update(gantry_graph *graph, gantry_value *state,
+                                       gantry_value *value);
+GANTRY_API gantry_value *gantry_update_rows(gantry_graph *graph, gantry_value *state,
+                                            gantry_value *indices, gantry_value *rows);
+
+/* Names a value in messages and plans, and returns it. */
+GANTRY_API gantry_value *gantry_name(gantry_graph *graph, gantry_value *value, const char *name);
+
+/* For NULL these give f32, -1 and NULL. */
+GANTRY_API gantry_dtype gantry_value_dtype(const gantry_value *value);
+GANTRY_API int gantry_value_rank(const gantry_value *value);
+GANTRY_API const int64_t *gantry_value_shape(const gantry_value *value);
+
+/* Views cost nothing, except for a reshape that strides cannot express. A reshape may infer one
+ * extent, given as -1, and keeps each named size as an axis of its own. */
+GANTRY_API gantry_value *gantry_reshape(gantry_graph *graph, gantry_value *x, int rank,
+                                        const int64_t *shape);
+GANTRY_API gantry_value *gantry_broadcast(gantry_graph *graph, gantry_value *x, int rank,
+                                          const int64_t *shape);
+GANTRY_API gantry_value *gantry_transpose(gantry_graph *graph, gantry_value *x, int first_axis,
+                                          int second_axis);
+
+/* `count` elements of a fixed axis, from `start` on, `step` apart. The step may be negative and the
+ * count a named size. */
+GANTRY_API gantry_value *gantry_slice(gantry_graph *graph, gantry_value *x, int axis, int64_t start,
+                                      int64_t count, int64_t step);
+
+/* The axes that these two lengthen must be fixed. */
+GANTRY_API gantry_value *gantry_concatenate(gantry_graph *graph, int axis, size_t count,
+                                            gantry_value *const *parts);
+GANTRY_API gantry_value *gantry_pad(gantry_graph *graph, gantry_value *x, const int64_t *before,
+                                    const int64_t *after, double fill);
+
+GANTRY_API gantry_value *gantry_cast(gantry_graph *graph, gantry_value *x, gantry_dtype dtype);
+GANTRY_API gantry_value *gantry_unary(gantry_graph *graph, gantry_op op, gantry_value *x);
+GANTRY_API gantry_value *gantry_binary(gantry_graph *graph, gantry_op op, gantry_value *a,
+                                       gantry_value *b);
+GANTRY_API gantry_value *gantry_select(gantry_graph *graph, gantry_value *condition,
+                                       gantry_value *if_true, gantry_value *if_false);
+
+/* 0, 1, ... count - 1. */
+GANTRY_API gantry_value *gantry_iota(gantry_graph *graph, gantry_dtype dtype, int64_t count);
+
+/* Reduces the axes whose bits are set in `axes`; arg-min and arg-max take exactly one. The result
+ * has the dtype of x, and f16 and bf16 accumulate in f32: cast x for a wider accumulator. */
+GANTRY_API gantry_value *gantry_reduce(gantry_graph *graph, gantry_reduction reduction,
+                                       gantry_value *x, uint32_t axes, bool keep_axes);
+
+/* The running sum, product, minimum or maximum, each element included. */
+GANTRY_API gantry_value *gantry_scan(gantry_graph *graph, gantry_reduction reduction,
+                                     gantry_value *x, int axis);
+
+/* NumPy's take. Indices are i32 or i64; one outside 0..extent-1 fails the run. */
+GANTRY_API gantry_value *gantry_gather(gantry_graph *graph, gantry_value *x, gantry_value *indices,
+                                       int axis);
+
+/* x, with slice indices[i] along `axis` replaced by slice i of `updates`. Where an index repeats,
+ * each element comes from one of its updates. */
+GANTRY_API gantry_value *gantry_scatter(gantry_graph *graph, gantry_value *x, gantry_value *indices,
+                                        gantry_value *updates, int axis);
+
+/* [..., M, K] x [..., K, N], and [..., K] x weights [N, K]. The result has the dtype of the left
+ * operand; floats may be mixed. */
+GANTRY_API gantry_value *gantry_matmul(gantry_graph *graph, gantry_value *a, gantry_value *b);
+GANTRY_API gantry_value *gantry_linear(gantry_graph *graph, gantry_value *x, gantry_value *weights);
+
+/* Along the last axis. `weight` and `bias` may be NULL. A softmax over nothing but minus infinity
+ * gives zeros. */
+GANTRY_API gantry_value *gantry_softmax(gantry_graph *graph, gantry_value *x);
+GANTRY_API gantry_value *gantry_rms_norm(gantry_graph *graph, gantry_value *x, gantry_value *weight,
+                                         double epsilon);
+GANTRY_API gantry_value *gantry_layer_norm(gantry_graph *graph, gantry_value *x,
+                                           gantry_value *weight, gantry_value *bias,
+                                           double epsilon);
+
+/* Rotates P pairs of the last axis of x: (a, b) becomes (a cos - b sin, a sin + b cos). `cosines`
+ * and `sines` are f32 and broadcast to [..., P]. Pair i is elements 2i and 2i + 1 if `interleaved`,
+ * else i and i + P. Elements from 2P on are kept. */
+GANTRY_API gantry_value *gantry_rope(gantry_graph *graph, gantry_value *x, gantry_value *cosines,
+                                     gantry_value *sines, bool interleaved);
+
+typedef struct gantry_attention_options {
+    size_t struct_size;
+    double scale;       /* of the scores; 0 means 1 / sqrt(D) */
+    bool causal;        /* query i sees the keys up to i + Keys - Queries */
+    int64_t window;     /* if causal and above 0, only the last `window` of those */
+    gantry_value *mask; /* added to the scores; broadcasts to [B, Heads, Queries, Keys]; or NULL */
+} gantry_attention_options;
+
+/* queries [B, Queries, Heads, D], keys [B, Keys, KeyHeads, D] and values [B, Keys, KeyHeads, E]
+ * give [B, Queries, Heads, E], in the dtype of the queries. B may be left out of all three. Head h
+ * uses key head h / (Heads / KeyHeads). A query that sees no key gives zeros. `options` may be
+ * NULL. */
+GANTRY_API gantry_value *gantry_attention(gantry_graph *graph, gantry_value *queries,
+                                          gantry_value *keys, gantry_value *values,
+                                          const gantry_attention_options *options);
+
+/* ---- Schedulers and plans ---- */
+
+/* `devices` is a list in the syntax of GANTRY_BACKENDS, or NULL for the runtime's selection. */
+GANTRY_API gantry_status gantry_scheduler_create(gantry_runtime *runtime, const char *devices,
+                                                 gantry_scheduler **scheduler);
+
+/* Sets all state to zeros. State that a failed run wrote is unusable until then. */
+GANTRY_API gantry_status gantry_scheduler_clear_state(gantry_scheduler *scheduler);
+
+/* Places the graph, loads its constants and allocates all memory. The graph is not changed, and may
+ * be extended or released afterwards. */
+GANTRY_API gantry_status gantry_plan_create(gantry_scheduler *scheduler, const gantry_graph *graph,
+                                            gantry_plan **plan);
+
+/* A variant is compiled when it first runs; this compiles them all now. */
+GANTRY_API gantry_status gantry_plan_reserve(gantry_plan *plan);
+
+/* A size starts at its bound. Set sizes before writing the inputs that depend on them. */
+GANTRY_API gantry_status gantry_plan_set_size(gantry_plan *plan, const char *name, int64_t value);
+
+/* Copies row-major data into an input, where it stays for later runs. */
+GANTRY_API gantry_status gantry_plan_write(gantry_plan *plan, const char *input, const void *data,
+                                           size_t bytes);
+
+/* Each run reads an input from the tensor, or writes an output to it: in place where the device
+ * can. Its shape is the one at the current sizes. NULL ends the binding. */
+GANTRY_API gantry_status gantry_plan_bind(gantry_plan *plan, const char *name,
+                                          gantry_tensor *tensor);
+
+/* Returns when the outputs are in host memory. */
+GANTRY_API gantry_status gantry_plan_run(gantry_plan *plan);
+
+/* Makes a run in progress on another thread end early, with GANTRY_ERROR_CANCELLED. */
+GANTRY_API void gantry_plan_cancel(gantry_plan *plan);
+
+/* The row-major data of an unbound output of the latest run, valid until the plan's next run or
+ * its end. `bytes` may be NULL. */
+GANTRY_API gantry_status gantry_plan_result(gantry_plan *plan, const char *output,
+                                            const void **data, size_t *bytes);
+
+typedef struct gantry_split_info {
+    size_t struct_size;
+    const char *device;
+    const char *reason;
+    size_t node_count;
+    size_t group_count; /* after fusion */
+    double estimated_seconds;
+} gantry_split_info;
+
+typedef struct gantry_transfer_info {
+    size_t struct_size;
+    const char *from; /* a device, or "host" */
+    const char *to;
+    const char *value;
+    uint64_t bytes;      /* at the variant's bounds */
+    size_t before_split; /* the split count, if it comes after the last */
+} gantry_transfer_info;
+
+typedef struct gantry_memory_info {
+    size_t struct_size;
+    const char *device; /* or "host" */
+    uint64_t constant_bytes;
+    uint64_t state_bytes;
+    uint64_t working_bytes; /* inputs, outputs, results and scratch */
+} gantry_memory_info;
+
+typedef struct gantry_plan_info {
+    size_t struct_size;
+    size_t split_count;
+    const gantry_split_info *const *splits;
+    size_t transfer_count;
+    const gantry_transfer_info *const *transfers;
+    size_t memory_count;
+    const gantry_memory_info *const *memories;
+    double estimated_seconds;
+} gantry_plan_info;
+
+/* What one run does at the current sizes. Valid until the plan's end. */
+GANTRY_API gantry_status gantry_plan_describe(gantry_plan *plan, const gantry_plan_info **info);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
