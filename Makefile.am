@@ -4,7 +4,7 @@ AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir)/include -I$(top_srcdir)
 AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden $(WERROR_CFLAGS) \
 	-Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wundef -Wvla -Wwrite-strings \
 	-Wstrict-prototypes -Wmissing-prototypes -Wpointer-arith
-PLUGIN_LDFLAGS = -module -avoid-version -shared -no-undefined
+MODULE_FLAGS = -module -avoid-version -shared -no-undefined
 
 lib_LTLIBRARIES =
 plugin_LTLIBRARIES =
