@@ -10,7 +10,7 @@ typedef struct conform_result {
     const char
         *name; /* "linear/q4_k/rows17"; as a filter, with the same seed, it repeats the case */
     conform_outcome outcome;
-    const char *description; /* one line: what went wrong or why it was skipped; "" if it passed */
+    const char *description; /* one line on what failed or is not claimed; "" if all of it passed */
     size_t index;            /* among the `count` cases that the filter selects */
     size_t count;
 } conform_result;
