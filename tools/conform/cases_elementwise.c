@@ -40,7 +40,7 @@ static void functions(twin *t, const recipe *r)
 
 static void casts(twin *t, const recipe *r)
 {
-    array *x = twin_edges(t, r->dtype, SHAPE(3 * EDGE_COUNT), 1);
+    array *x = twin_edges(t, r->dtype, SHAPE(3, EDGE_COUNT), 1);
     for (gantry_dtype dtype = 0; dtype <= GANTRY_BOOL; dtype++) {
         twin_output(twin_cast(x, dtype));
     }

@@ -47,8 +47,9 @@ static void reduce_along(twin *t, gantry_dtype dtype, shape extents, int axis)
 {
     static const gantry_reduction kinds[] = {GANTRY_REDUCE_SUM, GANTRY_REDUCE_MAX,
                                              GANTRY_REDUCE_ARGMIN};
-    array *x = terms(t, t->round == 2 ? GANTRY_REDUCE_MAX : GANTRY_REDUCE_SUM, dtype, extents);
-    for (size_t i = 0; i < COUNT(kinds); i++) {
+    array *x = terms(t, GANTRY_REDUCE_SUM, dtype, extents);
+    bool empty = extents.extents[axis] == 0; /* only a named size may leave an extreme undefined */
+    for (size_t i = 0; i < (empty ? 1 : COUNT(kinds)); i++) {
         twin_output(twin_reduce(kinds[i], x, 1U << axis, false));
     }
     twin_output(twin_scan(GANTRY_REDUCE_SUM, x, axis));

@@ -93,7 +93,7 @@ array *twin_indices(twin *t, gantry_dtype dtype, shape extents, int64_t limit)
         order[other] = i;
     }
     for (int64_t i = 0; i < x->count; i++) {
-        x->cells[i].bits = order[i % limit];
+        x->cells[i].bits = i < limit ? order[i] : x->cells[i - limit].bits;
     }
     return x;
 }
@@ -145,12 +145,14 @@ array *twin_constant(twin *t, gantry_dtype format, shape extents, double scale)
     }
     const gantry_dtype_info *about = gantry_dtype_describe(format);
     void *data = calloc(count / about->block_values + !count, about->block_bytes);
+    if (!data) {
+        twin_stop(t, gantry_fail(GANTRY_ERROR_MEMORY, "no memory for a constant"));
+    }
     gantry_tensor_info info = {
         sizeof info, format, extents.rank, extents.extents, NULL, data, GANTRY_TENSOR_READ_ONLY,
         free,        data};
     gantry_tensor *tensor = NULL;
-    gantry_status status = data ? gantry_tensor_create(&info, &tensor)
-                                : gantry_fail(GANTRY_ERROR_MEMORY, "no memory for a constant");
+    gantry_status status = gantry_tensor_create(&info, &tensor);
     if (status != GANTRY_OK) {
         free(data);
         twin_stop(t, status);
