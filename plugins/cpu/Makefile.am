@@ -1,0 +1,44 @@
+plugin_LTLIBRARIES += plugins/cpu/gantry-cpu.la
+plugins_cpu_gantry_cpu_la_SOURCES = \
+	plugins/cpu/attention.c \
+	plugins/cpu/expression.h plugins/cpu/expression_compile.c plugins/cpu/expression_run.c \
+	plugins/cpu/indexing.c \
+	plugins/cpu/isa.c plugins/cpu/isa.h \
+	plugins/cpu/map.c \
+	plugins/cpu/matmul.h plugins/cpu/matmul_compile.c plugins/cpu/matmul_run.c \
+	plugins/cpu/plugin.c \
+	plugins/cpu/reduce.c \
+	plugins/cpu/rows.c plugins/cpu/rows.h \
+	plugins/cpu/space.c plugins/cpu/space.h \
+	plugins/cpu/step.c plugins/cpu/step.h
+plugins_cpu_gantry_cpu_la_LDFLAGS = $(MODULE_FLAGS)
+plugins_cpu_gantry_cpu_la_LIBADD = $(CPU_KERNEL_LIBS) $(MVEC_LIBS) -lm
+
+# The kernels are built once for each instruction set; isa.c chooses among them.
+CPU_KERNELS = \
+	plugins/cpu/kernels/convert.c \
+	plugins/cpu/kernels/elementwise.c \
+	plugins/cpu/kernels/float_product.c \
+	plugins/cpu/kernels/int8_product.c \
+	plugins/cpu/kernels/kernels.h \
+	plugins/cpu/kernels/planes.h \
+	plugins/cpu/kernels/rows.c \
+	plugins/cpu/kernels/table.c \
+	plugins/cpu/kernels/vector.h
+CPU_KERNEL_CFLAGS = $(AM_CFLAGS) -fopenmp-simd -ffp-contract=fast -fno-math-errno -fno-trapping-math
+noinst_LTLIBRARIES += $(CPU_KERNEL_LIBS)
+
+CPU_KERNEL_LIBS = plugins/cpu/libbaseline.la
+plugins_cpu_libbaseline_la_SOURCES = $(CPU_KERNELS)
+plugins_cpu_libbaseline_la_CFLAGS = $(CPU_KERNEL_CFLAGS)
+
+if CPU_X86_64
+CPU_AVX2_FLAGS = -mavx2 -mfma -mf16c
+CPU_AVX512_FLAGS = $(CPU_AVX2_FLAGS) -mavx512f -mavx512dq -mavx512bw -mavx512vl -mavx512vnni
+
+CPU_KERNEL_LIBS += plugins/cpu/libavx2.la plugins/cpu/libavx512.la
+plugins_cpu_libavx2_la_SOURCES = $(CPU_KERNELS)
+plugins_cpu_libavx2_la_CFLAGS = $(CPU_KERNEL_CFLAGS) -DCPU_AVX2 $(CPU_AVX2_FLAGS)
+plugins_cpu_libavx512_la_SOURCES = $(CPU_KERNELS)
+plugins_cpu_libavx512_la_CFLAGS = $(CPU_KERNEL_CFLAGS) -DCPU_AVX512 $(CPU_AVX512_FLAGS)
+endif

@@ -1,0 +1,81 @@
+/* Fused elementwise work, compiled to instructions that each process a tile in the nearest cache.
+ */
+#ifndef CPU_EXPRESSION_H
+#define CPU_EXPRESSION_H
+
+#include "plugins/cpu/step.h"
+
+enum {
+    CPU_TILE_ELEMENTS = 1024,
+    /* A node may load three operands, widen two, compute, narrow and store. */
+    CPU_MAX_INSTRUCTIONS = 8 * GANTRY_GROUP_MAX_NODES
+};
+
+typedef enum cpu_instruction_kind {
+    CPU_LOAD,
+    CPU_LOAD_UNIFORM, /* one value for all tiles */
+    CPU_LOAD_ANCHOR,
+    CPU_COMPUTE,
+    CPU_ROTATE,
+    CPU_STORE,
+    CPU_SCATTER
+} cpu_instruction_kind;
+
+/* Its inputs are the results of earlier instructions. */
+typedef struct cpu_instruction {
+    cpu_instruction_kind kind;
+    gantry_dtype dtype;
+    int16_t input_count;
+    int16_t inputs[3];
+    int32_t anchor;
+    int32_t slot; /* the offset in the scratch where it may keep its result */
+    cpu_map_kernel *kernel;
+    const gantry_operand *operand; /* that it loads, or where its result will be stored */
+    const gantry_node *node;
+} cpu_instruction;
+
+typedef struct cpu_expression {
+    const cpu_instruction *code;
+    int count;
+    int row_axis; /* of its operands, or negative; their last axis has the columns */
+    int64_t scratch_bytes;
+} cpu_expression;
+
+/* Compiles the nodes of a group whose bits are set in `nodes` into `code`, which has room for
+ * CPU_MAX_INSTRUCTIONS. The results of matmuls are expected in the tile. */
+cpu_expression cpu_compile_expression(const cpu_kernels *kernels, const gantry_group *group,
+                                      uint32_t nodes, cpu_instruction *code);
+
+/* The kernel of an elementwise node, and the dtype that it works in. NULL if there is none. */
+cpu_map_kernel *cpu_find_map_kernel(const cpu_kernels *kernels, const gantry_node *node,
+                                    gantry_dtype *dtype);
+
+/* At most CPU_TILE_ELEMENTS positions. */
+typedef struct cpu_tile {
+    int64_t outer[GANTRY_MAX_RANK]; /* along the axes before the rows */
+    int64_t row;
+    int64_t column;
+    int64_t rows;
+    int64_t columns;
+    cpu_view anchors[GANTRY_GROUP_MAX_ANCHORS]; /* in the group's order */
+    char *scratch;
+    int64_t filled; /* how far the scratch holds the uniform values: 0 at first */
+} cpu_tile;
+
+void cpu_evaluate(cpu_run *run, const cpu_expression *expression, cpu_tile *tile);
+
+/* The dtype in which a matmul sums, and in which its results reach a tile. */
+static inline gantry_dtype cpu_product_dtype(const gantry_node *matmul)
+{
+    gantry_dtype right = matmul->inputs[1]->dtype;
+    return right == GANTRY_F64 ? right : cpu_wide_dtype(matmul->inputs[0]->dtype);
+}
+
+static inline cpu_rotation cpu_rotation_of(const cpu_run *run, const gantry_node *rope)
+{
+    int last = rope->output->rank - 1;
+    return (cpu_rotation){cpu_extent(run, rope->output, last),
+                          cpu_extent(run, rope->inputs[1], last), rope->attributes->interleaved};
+}
+
+#endif

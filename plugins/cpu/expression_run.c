@@ -1,0 +1,121 @@
+#include "plugins/cpu/expression.h"
+
+static inline cpu_view view_of(const cpu_run *run, const gantry_operand *operand, int row_axis,
+                               const cpu_tile *tile)
+{
+    cpu_view view = {gantry_operand_address(operand, run->launch), operand->dtype,
+                     row_axis < 0 ? 0 : operand->strides[row_axis],
+                     operand->rank == 0 ? 1 : operand->strides[operand->rank - 1]};
+    int64_t offset = 0;
+    for (int axis = 0; axis < row_axis; axis++) {
+        offset += tile->outer[axis] * operand->strides[axis];
+    }
+    view.data =
+        (char *)cpu_view_at(&view, tile->row, tile->column) + offset * cpu_dtype_size(view.dtype);
+    return view;
+}
+
+static inline bool is_contiguous(const cpu_view *view, const cpu_tile *tile)
+{
+    return view->column_stride == 1 && (tile->rows == 1 || view->row_stride == tile->columns);
+}
+
+static inline void *load(const cpu_run *run, const cpu_view *from, const cpu_tile *tile, void *slot)
+{
+    if (is_contiguous(from, tile)) {
+        return from->data;
+    }
+    run->kernels->move(&(cpu_view){slot, from->dtype, tile->columns, 1}, from, tile->rows,
+                       tile->columns);
+    return slot;
+}
+
+/* The tile's columns are whole heads. */
+static void rotate(const cpu_run *run, const gantry_node *node, const cpu_tile *tile,
+                   const float *x, float *out)
+{
+    cpu_rotation rotation = cpu_rotation_of(run, node);
+    const gantry_operand *cosines = node->inputs[1];
+    const gantry_operand *sines = node->inputs[2];
+    const float *cosine = gantry_operand_address(cosines, run->launch);
+    const float *sine = gantry_operand_address(sines, run->launch);
+    int64_t first = tile->column / rotation.width;
+    int64_t end = first + tile->columns / rotation.width;
+    for (int64_t row = tile->row; row < tile->row + tile->rows; row++) {
+        for (int64_t head = first; head < end; head++) {
+            run->kernels->rotate(
+                out, x, cosine + row * cosines->strides[0] + head * cosines->strides[1],
+                sine + row * sines->strides[0] + head * sines->strides[1], &rotation);
+            x += rotation.width;
+            out += rotation.width;
+        }
+    }
+}
+
+static void scatter(cpu_run *run, const gantry_node *node, const cpu_tile *tile, void *values)
+{
+    const gantry_operand *output = node->output;
+    const gantry_operand *indices = node->inputs[1];
+    cpu_view table = {gantry_operand_address(output, run->launch), output->dtype,
+                      output->strides[0], output->strides[output->rank - 1]};
+    cpu_view list = {gantry_operand_address(indices, run->launch), indices->dtype,
+                     indices->strides[0], 0};
+    cpu_view updates = {values, output->dtype, tile->columns, 1};
+    for (int64_t row = 0; row < tile->rows; row++) {
+        int64_t index = cpu_read_index(run, node, cpu_view_at(&list, tile->row + row, 0),
+                                       cpu_extent(run, output, 0));
+        if (index >= 0) {
+            cpu_view to = cpu_view_from(&table, index, tile->column);
+            cpu_view from = cpu_view_from(&updates, row, 0);
+            run->kernels->move(&to, &from, 1, tile->columns);
+        }
+    }
+}
+
+void cpu_evaluate(cpu_run *run, const cpu_expression *expression, cpu_tile *tile)
+{
+    void *values[CPU_MAX_INSTRUCTIONS];
+    int64_t count = tile->rows * tile->columns;
+    for (int i = 0; i < expression->count; i++) {
+        const cpu_instruction *instruction = &expression->code[i];
+        const int16_t *inputs = instruction->inputs;
+        void *result = tile->scratch + instruction->slot;
+        cpu_view view = {0};
+        if (instruction->operand) {
+            view = view_of(run, instruction->operand, expression->row_axis, tile);
+            result = is_contiguous(&view, tile) ? view.data : result;
+        }
+        values[i] = result;
+        switch (instruction->kind) {
+        case CPU_LOAD:
+            load(run, &view, tile, result);
+            break;
+        case CPU_LOAD_UNIFORM:
+            if (count > tile->filled && result != view.data) {
+                run->kernels->move(&(cpu_view){result, view.dtype, 0, 1}, &view, 1, count);
+            }
+            break;
+        case CPU_LOAD_ANCHOR:
+            values[i] = load(run, &tile->anchors[instruction->anchor], tile, result);
+            break;
+        case CPU_COMPUTE:
+            instruction->kernel(
+                result, (const void *[]){values[inputs[0]], values[inputs[1]], values[inputs[2]]},
+                count);
+            break;
+        case CPU_ROTATE:
+            rotate(run, instruction->node, tile, values[inputs[0]], result);
+            break;
+        case CPU_STORE:
+            if (values[inputs[0]] != view.data) {
+                cpu_view from = {values[inputs[0]], view.dtype, tile->columns, 1};
+                run->kernels->move(&view, &from, tile->rows, tile->columns);
+            }
+            break;
+        case CPU_SCATTER:
+            scatter(run, instruction->node, tile, values[inputs[0]]);
+            break;
+        }
+    }
+    tile->filled = cpu_max(tile->filled, count);
+}

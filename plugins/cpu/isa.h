@@ -1,0 +1,17 @@
+/* Chooses the instruction set. */
+#ifndef CPU_ISA_H
+#define CPU_ISA_H
+
+#include "plugins/cpu/kernels/kernels.h"
+
+typedef struct cpu_isa {
+    const char *name;
+    bool (*available)(void);
+    void (*add_kernels)(cpu_kernels *kernels);
+    int flops_per_cycle; /* of a typical core, in f32 */
+} cpu_isa;
+
+/* The one that the ISA setting names, or else the best that the processor has. */
+gantry_status cpu_choose_isa(const gantry_host *host, const cpu_isa **isa);
+
+#endif

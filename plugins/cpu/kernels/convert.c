@@ -1,0 +1,139 @@
+/* Strided copies, and conversions between every two dtypes. */
+#include "plugins/cpu/kernels/vector.h"
+
+#define DEFINE_MOVE(bits)                                                                          \
+    static void move_##bits(const cpu_view *to, const cpu_view *from, int64_t rows, int64_t count) \
+    {                                                                                              \
+        int64_t to_step = to->column_stride;                                                       \
+        int64_t from_step = from->column_stride;                                                   \
+        for (int64_t row = 0; row < rows; row++) {                                                 \
+            uint##bits##_t *out = (uint##bits##_t *)to->data + row * to->row_stride;               \
+            const uint##bits##_t *in = (uint##bits##_t *)from->data + row * from->row_stride;      \
+            if (to_step == 1 && from_step == 1) {                                                  \
+                memcpy(out, in, (size_t)count * sizeof *in);                                       \
+            } else if (to_step == 1 && from_step == 0) {                                           \
+                uint##bits##_t value = *in;                                                        \
+                SIMD for (int64_t i = 0; i < count; i++)                                           \
+                {                                                                                  \
+                    out[i] = value;                                                                \
+                }                                                                                  \
+            } else {                                                                               \
+                for (int64_t i = 0; i < count; i++) {                                              \
+                    out[i * to_step] = in[i * from_step];                                          \
+                }                                                                                  \
+            }                                                                                      \
+        }                                                                                          \
+    }
+
+DEFINE_MOVE(8)
+DEFINE_MOVE(16)
+DEFINE_MOVE(32)
+DEFINE_MOVE(64)
+
+static void move(const cpu_view *to, const cpu_view *from, int64_t rows, int64_t columns)
+{
+    int64_t size = cpu_dtype_size(to->dtype);
+    (size == 4   ? move_32
+     : size == 2 ? move_16
+     : size == 8 ? move_64
+                 : move_8)(to, from, rows, columns);
+}
+
+/* Rounds to odd, so that a second rounding to 16 bits gives what a single one would. */
+INLINE float round_to_odd(double value)
+{
+    float rounded = (float)value;
+    uint32_t bits = gantry_f32_bits(rounded) - (fabs((double)rounded) > fabs(value));
+    return gantry_f32_from_bits(bits | ((double)rounded != value));
+}
+
+#define IS_FLOAT(x) _Generic((x), float : true, double : true, default : false)
+#define AS_FLOAT(x) _Generic((x), float : (float)(x), default : round_to_odd((double)(x)))
+#define AS_INTEGER(x, type, lowest, highest)                                                       \
+    (!IS_FLOAT(x)                       ? (type)(x)                                                \
+     : (double)(x) >= (double)(highest) ? (type)(highest)                                          \
+     : (double)(x) > (double)(lowest)   ? (type)(x)                                                \
+     : isnan((double)(x))               ? (type)0                                                  \
+                                        : (type)(lowest))
+
+/* Each dtype, how it is stored, and how it is made from a value x. */
+#define TARGETS(X, ...)                                                                            \
+    X(F32, float, (float)x, __VA_ARGS__)                                                           \
+    X(F64, double, (double)x, __VA_ARGS__)                                                         \
+    X(F16, uint16_t, gantry_f32_to_f16(AS_FLOAT(x)), __VA_ARGS__)                                  \
+    X(BF16, uint16_t, gantry_f32_to_bf16(AS_FLOAT(x)), __VA_ARGS__)                                \
+    X(I8, int8_t, AS_INTEGER(x, int8_t, INT8_MIN, INT8_MAX), __VA_ARGS__)                          \
+    X(I16, int16_t, AS_INTEGER(x, int16_t, INT16_MIN, INT16_MAX), __VA_ARGS__)                     \
+    X(I32, int32_t, AS_INTEGER(x, int32_t, INT32_MIN, INT32_MAX), __VA_ARGS__)                     \
+    X(I64, int64_t, AS_INTEGER(x, int64_t, INT64_MIN, INT64_MAX), __VA_ARGS__)                     \
+    X(U8, uint8_t, AS_INTEGER(x, uint8_t, 0, UINT8_MAX), __VA_ARGS__)                              \
+    X(U16, uint16_t, AS_INTEGER(x, uint16_t, 0, UINT16_MAX), __VA_ARGS__)                          \
+    X(U32, uint32_t, AS_INTEGER(x, uint32_t, 0, UINT32_MAX), __VA_ARGS__)                          \
+    X(U64, uint64_t, AS_INTEGER(x, uint64_t, 0, UINT64_MAX), __VA_ARGS__)                          \
+    X(BOOL, uint8_t, x != 0, __VA_ARGS__)
+
+/* Each dtype, how it is stored, and how its value is read. */
+#define SOURCES(X)                                                                                 \
+    TARGETS(X, F32, float, )                                                                       \
+    TARGETS(X, F64, double, )                                                                      \
+    TARGETS(X, F16, uint16_t, gantry_f16_to_f32)                                                   \
+    TARGETS(X, BF16, uint16_t, gantry_bf16_to_f32)                                                 \
+    TARGETS(X, I8, int8_t, )                                                                       \
+    TARGETS(X, I16, int16_t, )                                                                     \
+    TARGETS(X, I32, int32_t, )                                                                     \
+    TARGETS(X, I64, int64_t, )                                                                     \
+    TARGETS(X, U8, uint8_t, )                                                                      \
+    TARGETS(X, U16, uint16_t, )                                                                    \
+    TARGETS(X, U32, uint32_t, )                                                                    \
+    TARGETS(X, U64, uint64_t, )                                                                    \
+    TARGETS(X, BOOL, uint8_t, )
+
+#define DEFINE_CONVERSION(to, to_type, make, from, from_type, read)                                \
+    static void from##_to_##to(void *out, const void *const *inputs, int64_t count)                \
+    {                                                                                              \
+        const from_type *in = inputs[0];                                                           \
+        SIMD for (int64_t i = 0; i < count; i++)                                                   \
+        {                                                                                          \
+            __auto_type x = read(in[i]);                                                           \
+            ((to_type *)out)[i] = (to_type)(make);                                                 \
+        }                                                                                          \
+    }
+
+SOURCES(DEFINE_CONVERSION) /* NOLINT(bugprone-signed-char-misuse): i8 is a number here */
+
+#ifdef X86
+/* Compilers do not find the instructions for f16 by themselves. */
+static void widen_halves(void *out, const void *const *inputs, int64_t count)
+{
+    const uint16_t *in = inputs[0];
+    int64_t i = 0;
+    for (; i + LANES <= count; i += LANES) {
+        store((float *)out + i, load_as_floats(in + i, GANTRY_F16));
+    }
+    F16_to_F32((float *)out + i, (const void *[]){in + i}, count - i);
+}
+
+static void narrow_to_halves(void *out, const void *const *inputs, int64_t count)
+{
+    const float *in = inputs[0];
+    int64_t i = 0;
+    for (; i + LANES <= count; i += LANES) {
+        native_halves narrow = X86(cvtps_ph)(load(in + i), _MM_FROUND_TO_NEAREST_INT);
+        memcpy((uint16_t *)out + i, &narrow, sizeof narrow);
+    }
+    F32_to_F16((uint16_t *)out + i, (const void *[]){in + i}, count - i);
+}
+#endif
+
+#define ADD_CONVERSION(to, to_type, make, from, ...)                                               \
+    kernels->convert[GANTRY_##from][GANTRY_##to] = from##_to_##to;
+
+void PER_ISA(cpu_add_conversions)(cpu_kernels *kernels)
+{
+    kernels->move = move;
+    SOURCES(ADD_CONVERSION)
+#ifdef X86
+    kernels->convert[GANTRY_F16][GANTRY_F32] = widen_halves;
+    kernels->convert[GANTRY_F32][GANTRY_F16] = narrow_to_halves;
+#endif
+}

@@ -1,0 +1,226 @@
+/* Elementwise ops and their folds, as plain loops that the compiler vectorises. */
+#include "config.h"
+#include "plugins/cpu/kernels/vector.h"
+
+#if defined(HAVE_LIBMVEC) && !defined(__clang__)
+/* glibc declares its vector math only under -ffast-math. */
+#define VECTORISED(name) __typeof__(name) name __attribute__((simd("notinbranch"), const));
+VECTORISED(expf)
+VECTORISED(logf)
+VECTORISED(sinf)
+VECTORISED(cosf)
+VECTORISED(tanhf)
+VECTORISED(erff)
+VECTORISED(erfcf)
+VECTORISED(powf)
+#endif
+
+static uint64_t power(uint64_t base, uint64_t exponent)
+{
+    uint64_t result = 1;
+    for (; exponent != 0; exponent >>= 1, base *= base) {
+        result *= exponent & 1 ? base : 1;
+    }
+    return result;
+}
+
+static uint64_t signed_power(int64_t base, int64_t exponent)
+{
+    return exponent < 0 && base != 1 && base != -1 ? 0 : power((uint64_t)base, (uint64_t)exponent);
+}
+
+/* Each list gives ops, and their results in terms of a and b. Minimum and maximum prefer a, so that
+ * a fold keeps its total unless a value beats it. */
+#define FLOAT_FOLDS(X, ...)                                                                        \
+    X(ADD, a + b, __VA_ARGS__)                                                                     \
+    X(MULTIPLY, (a) * (b), __VA_ARGS__)                                                            \
+    X(MINIMUM, (a <= b) | isunordered(a, a) ? a : b, __VA_ARGS__)                                  \
+    X(MAXIMUM, (a >= b) | isunordered(a, a) ? a : b, __VA_ARGS__)
+
+#define INTEGER_FOLDS(X, ...)                                                                      \
+    X(ADD, (uint64_t)a + (uint64_t)b, __VA_ARGS__)                                                 \
+    X(MULTIPLY, (uint64_t)(a) * (uint64_t)(b), __VA_ARGS__)                                        \
+    X(MINIMUM, a <= b ? a : b, __VA_ARGS__)                                                        \
+    X(MAXIMUM, a >= b ? a : b, __VA_ARGS__)
+
+#define FLOAT_OPS(X, f, ...)                                                                       \
+    FLOAT_FOLDS(X, __VA_ARGS__)                                                                    \
+    X(NEGATE, -a, __VA_ARGS__)                                                                     \
+    X(ABS, fabs##f(a), __VA_ARGS__)                                                                \
+    X(FLOOR, floor##f(a), __VA_ARGS__)                                                             \
+    X(CEIL, ceil##f(a), __VA_ARGS__)                                                               \
+    X(ROUND, nearbyint##f(a), __VA_ARGS__)                                                         \
+    X(SQRT, sqrt##f(a), __VA_ARGS__)                                                               \
+    X(EXP, exp##f(a), __VA_ARGS__)                                                                 \
+    X(LOG, log##f(a), __VA_ARGS__)                                                                 \
+    X(SIN, sin##f(a), __VA_ARGS__)                                                                 \
+    X(COS, cos##f(a), __VA_ARGS__)                                                                 \
+    X(TANH, tanh##f(a), __VA_ARGS__)                                                               \
+    X(ERF, erf##f(a), __VA_ARGS__)                                                                 \
+    X(RELU, a < 0 ? 0 : a, __VA_ARGS__)                                                            \
+    X(GELU, a / 2 * erfc##f(-a * M_SQRT1_2##f), __VA_ARGS__)                                       \
+    X(SUBTRACT, a - b, __VA_ARGS__)                                                                \
+    X(DIVIDE, a / b, __VA_ARGS__)                                                                  \
+    X(REMAINDER, fmod##f(a, b), __VA_ARGS__)                                                       \
+    X(POWER, pow##f(a, b), __VA_ARGS__)
+
+#define BIT_OPS(X, ...)                                                                            \
+    X(AND, (a) & (b), __VA_ARGS__)                                                                 \
+    X(OR, a | b, __VA_ARGS__)                                                                      \
+    X(XOR, a ^ b, __VA_ARGS__)
+
+#define INTEGER_OPS(X, ...)                                                                        \
+    INTEGER_FOLDS(X, __VA_ARGS__)                                                                  \
+    BIT_OPS(X, __VA_ARGS__)                                                                        \
+    X(NEGATE, 0 - (uint64_t)a, __VA_ARGS__)                                                        \
+    X(NOT, ~a, __VA_ARGS__)                                                                        \
+    X(SUBTRACT, (uint64_t)a - (uint64_t)b, __VA_ARGS__)
+
+#define SIGNED_OPS(X, ...)                                                                         \
+    INTEGER_OPS(X, __VA_ARGS__)                                                                    \
+    X(ABS, a < 0 ? 0 - (uint64_t)a : (uint64_t)a, __VA_ARGS__)                                     \
+    X(DIVIDE, b == 0 ? 0 : b == -1 ? 0 - (uint64_t)a : (uint64_t)(a / b), __VA_ARGS__)             \
+    X(REMAINDER, b == 0 || b == -1 ? 0 : a % b, __VA_ARGS__)                                       \
+    X(POWER, signed_power(a, b), __VA_ARGS__)
+
+#define UNSIGNED_OPS(X, ...)                                                                       \
+    INTEGER_OPS(X, __VA_ARGS__)                                                                    \
+    X(ABS, a, __VA_ARGS__)                                                                         \
+    X(DIVIDE, b == 0 ? 0 : a / b, __VA_ARGS__)                                                     \
+    X(REMAINDER, b == 0 ? 0 : a % b, __VA_ARGS__)                                                  \
+    X(POWER, power(a, b), __VA_ARGS__)
+
+#define COMPARISONS(X, dtype, type)                                                                \
+    X(EQUAL, a == b, dtype, type, uint8_t)                                                         \
+    X(LESS, a < b, dtype, type, uint8_t)                                                           \
+    X(LESS_EQUAL, a <= b, dtype, type, uint8_t)
+
+#define WIDE_DTYPES(X, Y) X(Y, F32, float) X(Y, F64, double) X(Y, I64, int64_t) X(Y, U64, uint64_t)
+
+#define MAPS(X)                                                                                    \
+    FLOAT_OPS(X, f, F32, float, float)                                                             \
+    FLOAT_OPS(X, , F64, double, double)                                                            \
+    SIGNED_OPS(X, I32, int32_t, int32_t)                                                           \
+    SIGNED_OPS(X, I64, int64_t, int64_t)                                                           \
+    UNSIGNED_OPS(X, U64, uint64_t, uint64_t)                                                       \
+    BIT_OPS(X, BOOL, uint8_t, uint8_t)                                                             \
+    X(NOT, !a, BOOL, uint8_t, uint8_t)                                                             \
+    WIDE_DTYPES(COMPARISONS, X)
+
+#define FOLDS(X)                                                                                   \
+    FLOAT_FOLDS(X, F32, float)                                                                     \
+    FLOAT_FOLDS(X, F64, double)                                                                    \
+    INTEGER_FOLDS(X, I64, int64_t)                                                                 \
+    INTEGER_FOLDS(X, U64, uint64_t)
+
+#define IS_BINARY(op) ((op) >= GANTRY_OP_ADD && (op) <= GANTRY_OP_XOR)
+
+#define DEFINE_MAP(op, expression, dtype, type, result)                                            \
+    INLINE result op##_##dtype(type a, type b)                                                     \
+    {                                                                                              \
+        (void)b;                                                                                   \
+        return (result)(expression);                                                               \
+    }                                                                                              \
+    static void map_##op##_##dtype(void *out, const void *const *inputs, int64_t count)            \
+    {                                                                                              \
+        const type *a = inputs[0];                                                                 \
+        const type *b = inputs[IS_BINARY(GANTRY_OP_##op)];                                         \
+        SIMD for (int64_t i = 0; i < count; i++)                                                   \
+        {                                                                                          \
+            ((result *)out)[i] = op##_##dtype(a[i], b[i]);                                         \
+        }                                                                                          \
+    }
+
+MAPS(DEFINE_MAP)
+
+/* Enough partial totals to hide the latency of an op. */
+enum { PARTIALS = 4 * LANES };
+
+#define DEFINE_FOLD(op, expression, dtype, type)                                                   \
+    static void fold_##op##_##dtype(void *total, const void *values, int64_t count)                \
+    {                                                                                              \
+        const type *x = values;                                                                    \
+        type result = *(type *)total;                                                              \
+        int64_t i = 0;                                                                             \
+        if (count >= PARTIALS) {                                                                   \
+            type partials[PARTIALS];                                                               \
+            memcpy(partials, x, sizeof partials);                                                  \
+            for (i = PARTIALS; i + PARTIALS <= count; i += PARTIALS) {                             \
+                map_##op##_##dtype(partials, (const void *[]){partials, x + i}, PARTIALS);         \
+            }                                                                                      \
+            UNROLL for (int width = PARTIALS / 2; width > 0; width /= 2)                           \
+            {                                                                                      \
+                map_##op##_##dtype(partials, (const void *[]){partials, partials + width}, width); \
+            }                                                                                      \
+            result = op##_##dtype(result, partials[0]);                                            \
+        }                                                                                          \
+        for (; i < count; i++) {                                                                   \
+            result = op##_##dtype(result, x[i]);                                                   \
+        }                                                                                          \
+        *(type *)total = result;                                                                   \
+    }                                                                                              \
+    static void scan_##op##_##dtype(void *total, void *out, const void *values, int64_t count)     \
+    {                                                                                              \
+        type result = *(type *)total;                                                              \
+        for (int64_t i = 0; i < count; i++) {                                                      \
+            ((type *)out)[i] = result = op##_##dtype(result, ((const type *)values)[i]);           \
+        }                                                                                          \
+        *(type *)total = result;                                                                   \
+    }
+
+#define DEFINE_FIND(unused, dtype, type)                                                           \
+    static int64_t find_##dtype(const void *wanted, const void *values, int64_t count)             \
+    {                                                                                              \
+        const type *x = values;                                                                    \
+        int64_t i = 0;                                                                             \
+        while (i + 1 < count && x[i] != *(const type *)wanted && !isnan((double)x[i])) {           \
+            i++;                                                                                   \
+        }                                                                                          \
+        return i;                                                                                  \
+    }
+
+#define DEFINE_SELECT(bits)                                                                        \
+    static void select_##bits(void *out, const void *const *inputs, int64_t count)                 \
+    {                                                                                              \
+        const uint8_t *condition = inputs[0];                                                      \
+        const uint##bits##_t *if_true = inputs[1];                                                 \
+        const uint##bits##_t *if_false = inputs[2];                                                \
+        SIMD for (int64_t i = 0; i < count; i++)                                                   \
+        {                                                                                          \
+            uint##bits##_t a = if_true[i];                                                         \
+            uint##bits##_t b = if_false[i];                                                        \
+            ((uint##bits##_t *)out)[i] = condition[i] ? a : b;                                     \
+        }                                                                                          \
+    }
+
+FOLDS(DEFINE_FOLD)
+WIDE_DTYPES(DEFINE_FIND, )
+DEFINE_SELECT(8)
+DEFINE_SELECT(16)
+DEFINE_SELECT(32)
+DEFINE_SELECT(64)
+
+enum {
+    REDUCE_ADD = GANTRY_REDUCE_SUM,
+    REDUCE_MULTIPLY = GANTRY_REDUCE_PRODUCT,
+    REDUCE_MINIMUM = GANTRY_REDUCE_MIN,
+    REDUCE_MAXIMUM = GANTRY_REDUCE_MAX
+};
+
+#define ADD_MAP(op, expression, dtype, ...)                                                        \
+    kernels->map[GANTRY_##dtype][GANTRY_OP_##op] = map_##op##_##dtype;
+#define ADD_FOLD(op, expression, dtype, type)                                                      \
+    kernels->fold[GANTRY_##dtype][REDUCE_##op] = fold_##op##_##dtype;                              \
+    kernels->scan[GANTRY_##dtype][REDUCE_##op] = scan_##op##_##dtype;
+#define ADD_FIND(unused, dtype, type) kernels->find[GANTRY_##dtype] = find_##dtype;
+
+void PER_ISA(cpu_add_elementwise)(cpu_kernels *kernels)
+{
+    MAPS(ADD_MAP)
+    FOLDS(ADD_FOLD)
+    WIDE_DTYPES(ADD_FIND, )
+    cpu_map_kernel *selects[] = {[1] = select_8, [2] = select_16, [4] = select_32, [8] = select_64};
+    for (gantry_dtype dtype = GANTRY_F32; dtype <= GANTRY_BOOL; dtype++) {
+        kernels->map[dtype][GANTRY_OP_SELECT] = selects[cpu_dtype_size(dtype)];
+    }
+}

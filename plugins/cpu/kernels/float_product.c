@@ -1,0 +1,246 @@
+/* Products in f32. A few rows take dot products with the right operand where it lies; more rows
+ * share a panel of it that is converted to f32, with one output column in each lane. */
+#include "plugins/cpu/kernels/planes.h"
+
+enum {
+    PANEL_VECTORS = LANES == 16 ? 4 : 2, /* as the registers allow */
+    PANEL_WIDTH = PANEL_VECTORS * LANES,
+    DOT_COLUMNS = 4,
+    DOT_ROWS = LANES / DOT_COLUMNS,
+    FEW_ROWS = 8
+};
+
+/* The part of a product that one panel covers. */
+typedef struct block {
+    const cpu_product *product;
+    int64_t column;
+    int64_t columns;
+    int64_t lanes; /* that are multiplied: half of the panel's width, or all of it */
+    int64_t start;
+    int64_t depth;
+} block;
+
+/* Up to LANES elements, `stride` apart, followed by zeros. */
+INLINE floats gather(const char *from, int64_t stride, int64_t count, gantry_dtype dtype)
+{
+    if (stride == 1 && count >= LANES) {
+        return load_as_floats(from, dtype);
+    }
+    int64_t size = cpu_dtype_size(dtype);
+    char elements[sizeof(floats)] = {0};
+    for (int64_t i = 0; i < cpu_min(count, LANES); i++) {
+        memcpy(elements + i * size, from + i * stride * size, (size_t)size);
+    }
+    return load_as_floats(elements, dtype);
+}
+
+INLINE void transpose(floats vectors[LANES])
+{
+    UNROLL
+    for (int round = 1; round < LANES; round *= 2) {
+        floats zipped[LANES];
+        UNROLL
+        for (int i = 0; i < LANES; i++) {
+            floats a = vectors[i / 2];
+            floats b = vectors[i / 2 + LANES / 2];
+            zipped[i] = i % 2 ? zip_high(a, b) : zip_low(a, b);
+        }
+        UNROLL
+        for (int i = 0; i < LANES; i++) {
+            vectors[i] = zipped[i];
+        }
+    }
+}
+
+INLINE void fill_panel_dense(const block *part, gantry_dtype dtype)
+{
+    cpu_view right = part->product->right;
+    right.dtype = dtype;
+    right.data = cpu_view_at(&right, part->product->first + part->column, part->start);
+    float *panel = part->product->panel;
+    int64_t whole = right.column_stride == 1 ? part->depth / LANES * LANES : 0;
+    for (int64_t column = 0; column < part->lanes; column += LANES) {
+        int64_t last = part->columns - 1;
+        for (int64_t k = 0; k < whole; k += LANES) {
+            floats vectors[LANES];
+            UNROLL
+            for (int i = 0; i < LANES; i++) {
+                vectors[i] =
+                    load_as_floats(cpu_view_at(&right, cpu_min(column + i, last), k), dtype);
+            }
+            transpose(vectors);
+            UNROLL
+            for (int i = 0; i < LANES; i++) {
+                store(panel + (k + i) * PANEL_WIDTH + column, vectors[i]);
+            }
+        }
+    }
+    for (int64_t k = whole; k < part->depth; k++) {
+        for (int64_t column = 0; column < part->lanes; column += LANES) {
+            store(panel + k * PANEL_WIDTH + column,
+                  gather(cpu_view_at(&right, column, k), right.row_stride, part->columns - column,
+                         dtype));
+        }
+    }
+}
+
+static void fill_panel_packed(const block *part)
+{
+    const cpu_product *product = part->product;
+    const gantry_layout layout = *product->layout;
+    gantry_tile planes = gantry_layout_tile(&layout, product->depth);
+    for (int64_t column = 0; column < part->lanes; column += LANES) {
+        int64_t first = product->first + part->column + (column < part->columns ? column : 0);
+        packed_rows rows = find_rows(product->right.data, &planes, first);
+        float *out = (float *)product->panel + column;
+        for (int64_t k = part->start; k < part->start + part->depth; k += layout.group_columns) {
+            int64_t group = k / layout.group_columns;
+            floats scale = read_factor(&layout, &planes, rows, group, false);
+            floats minimum =
+                layout.has_minimums ? read_factor(&layout, &planes, rows, group, true) : splat(0);
+            for (int64_t quad = k / 4; quad < (k + layout.group_columns) / 4; quad++) {
+                words quants =
+                    read_quad(&layout, &planes, rows, quad / UNIT_QUADS, (int)(quad % UNIT_QUADS));
+                UNROLL
+                for (int shift = 0; shift < 32; shift += 8, out += PANEL_WIDTH) {
+                    integers quant = (integers)(quants >> shift & 255) - layout.zero;
+                    store(out, to_floats(quant) * scale - minimum);
+                }
+            }
+        }
+    }
+}
+
+INLINE void multiply_strip(const block *part, int64_t row, int vectors, int rows)
+{
+    const cpu_product *product = part->product;
+    const float *left = (const float *)product->left + row * product->left_stride + part->start;
+    const float *panel = product->panel;
+    floats totals[CPU_STRIP_ROWS][PANEL_VECTORS] = {0};
+    for (int64_t k = 0; k < part->depth; k++) {
+        UNROLL
+        for (int r = 0; r < rows; r++) {
+            UNROLL
+            for (int64_t v = 0; v < vectors; v++) {
+                totals[r][v] +=
+                    load(panel + k * PANEL_WIDTH + v * LANES) * left[r * product->left_stride + k];
+            }
+        }
+    }
+    /* Adding the earlier panels' sum last keeps long sums accurate. */
+    bool accumulate = product->accumulate || part->start > 0;
+    int64_t stride = product->out_stride;
+    float *out = (float *)product->out + row * stride + part->column;
+    UNROLL
+    for (int r = 0; r < rows; r++) {
+        UNROLL
+        for (int64_t v = 0; v < vectors; v++) {
+            float *to = out + r * stride + v * LANES;
+            store(to, accumulate ? load(to) + totals[r][v] : totals[r][v]);
+        }
+    }
+}
+
+static void multiply_panel(const block *part)
+{
+    int64_t rows = part->product->rows;
+    for (int64_t row = 0; row < rows; row += CPU_STRIP_ROWS) {
+        if (part->lanes == PANEL_WIDTH) {
+            WITH_CONSTANT_ROWS(rows - row, multiply_strip, part, row, PANEL_VECTORS);
+        } else {
+            WITH_CONSTANT_ROWS(rows - row, multiply_strip, part, row, PANEL_VECTORS / 2);
+        }
+    }
+}
+
+INLINE void add_dots(floats sums[LANES], const float *left, int64_t left_stride,
+                     const char *const right[DOT_COLUMNS], int64_t k, int64_t count,
+                     gantry_dtype dtype, int rows)
+{
+    UNROLL
+    for (int column = 0; column < DOT_COLUMNS; column++) {
+        floats weights = gather(right[column] + k * cpu_dtype_size(dtype), 1, count, dtype);
+        UNROLL
+        for (int r = 0; r < rows; r++) {
+            sums[r * DOT_COLUMNS + column] +=
+                weights * load_some(left + r * left_stride + k, count, 0);
+        }
+    }
+}
+
+INLINE void take_dots(const cpu_product *product, int64_t row, int64_t column, gantry_dtype dtype,
+                      int rows)
+{
+    if (rows > DOT_ROWS) {
+        return;
+    }
+    const float *left = (const float *)product->left + row * product->left_stride;
+    const char *right[DOT_COLUMNS];
+    UNROLL
+    for (int i = 0; i < DOT_COLUMNS; i++) {
+        int64_t index = product->first + cpu_min(column + i, product->columns - 1);
+        right[i] = (const char *)product->right.data +
+                   index * product->right.row_stride * cpu_dtype_size(dtype);
+    }
+    floats sums[LANES] = {0};
+    int64_t k = 0;
+    for (; k + LANES <= product->depth; k += LANES) {
+        add_dots(sums, left, product->left_stride, right, k, LANES, dtype, rows);
+    }
+    if (k < product->depth) {
+        add_dots(sums, left, product->left_stride, right, k, product->depth - k, dtype, rows);
+    }
+    float totals[LANES];
+    store(totals, combine_each(sums, add));
+    UNROLL
+    for (int64_t r = 0; r < rows; r++) {
+        memcpy((float *)product->out + (row + r) * product->out_stride + column,
+               totals + r * DOT_COLUMNS, DOT_COLUMNS * sizeof(float));
+    }
+}
+
+INLINE void multiply_as(const cpu_product *product, gantry_dtype dtype)
+{
+    if (!product->layout && !product->accumulate && product->right.column_stride == 1 &&
+        product->rows <= FEW_ROWS) {
+        for (int64_t column = 0; column < product->columns; column += DOT_COLUMNS) {
+            for (int64_t row = 0; row < product->rows; row += DOT_ROWS) {
+                WITH_CONSTANT_ROWS(cpu_min(product->rows - row, DOT_ROWS), take_dots, product, row,
+                                   column, dtype);
+            }
+        }
+        return;
+    }
+    block part = {.product = product};
+    for (; part.column < product->columns; part.column += PANEL_WIDTH) {
+        part.columns = cpu_min(PANEL_WIDTH, product->columns - part.column);
+        part.lanes = cpu_round_up(part.columns, PANEL_WIDTH / 2);
+        part.start = 0;
+        do {
+            part.depth = cpu_min(CPU_PANEL_DEPTH, product->depth - part.start);
+            if (product->layout) {
+                fill_panel_packed(&part);
+            } else {
+                fill_panel_dense(&part, dtype);
+            }
+            multiply_panel(&part);
+            part.start += CPU_PANEL_DEPTH;
+        } while (part.start < product->depth);
+    }
+}
+
+static void multiply_floats(const cpu_product *product)
+{
+    if (product->right.dtype == GANTRY_F16) {
+        multiply_as(product, GANTRY_F16);
+    } else if (product->right.dtype == GANTRY_BF16) {
+        multiply_as(product, GANTRY_BF16);
+    } else {
+        multiply_as(product, GANTRY_F32);
+    }
+}
+
+void PER_ISA(cpu_add_float_products)(cpu_kernels *kernels)
+{
+    kernels->multiply_floats = multiply_floats;
+}

@@ -1,0 +1,286 @@
+/* Products of int8 activations and packed weights, which are read in place. */
+#include "plugins/cpu/kernels/planes.h"
+
+/* The layouts that get an int8 kernel; any other is multiplied in f32. A line is a name and the
+ * fields of gantry_layout. One with minimums has a zero of 0, and one of 8 bits a zero of 128. */
+#define LAYOUTS(X)                                                                                 \
+    X(four_bits, 4, 0, 8, 32, 32, false)                                                           \
+    X(eight_bits, 8, 0, 128, 32, 32, false)                                                        \
+    X(four_bits_in_blocks, 4, 0, 0, 32, 256, true)                                                 \
+    X(six_bits_in_blocks, 4, 2, 32, 16, 256, false)
+
+/* What differs by instruction set: start_dot, add_dot and finish_dot sum, in each lane, `offset`
+ * and the products of unsigned weights of `bits` bits with signed activations, four at a time. */
+#if defined(CPU_AVX512)
+
+enum { VECTORS = 2 };
+
+INLINE integers start_dot(int32_t offset, int bits)
+{
+    (void)bits;
+    return (integers){0} + offset;
+}
+
+INLINE integers add_dot(integers sums, words weights, words activations, int bits)
+{
+    (void)bits;
+    /* With the intrinsic, GCC 12 copies the sums between registers at every step. */
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(weights), "v"(activations));
+    return sums;
+}
+
+INLINE integers finish_dot(integers sums, int32_t offset, int bits)
+{
+    (void)offset;
+    (void)bits;
+    return sums;
+}
+
+#elif defined(CPU_AVX2)
+
+enum { VECTORS = 2 };
+
+INLINE integers start_dot(int32_t offset, int bits)
+{
+    return (integers){0} + (bits > 4 && bits < 8 ? offset : 0);
+}
+
+INLINE integers add_pairs(__m256i pairs)
+{
+    return (integers)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
+}
+
+/* Sums of 16 bits hold a whole group of 4-bit weights, but not even two products of 8-bit ones:
+ * those are centred first, and hand their signs to the activations. */
+INLINE integers add_dot(integers sums, words weights, words activations, int bits)
+{
+    __m256i a = (__m256i)activations;
+    __m256i w = (__m256i)weights;
+    if (bits == 8) {
+        __m256i centred = (__m256i)(weights ^ 0x80808080U);
+        a = _mm256_sign_epi8(a, centred);
+        w = _mm256_abs_epi8(centred);
+    }
+    __m256i pairs = _mm256_maddubs_epi16(w, a);
+    sums = bits <= 4 ? (integers)_mm256_add_epi16((__m256i)sums, pairs)
+                     : (integers)((words)sums + (words)add_pairs(pairs));
+    __asm__(""
+            : "+x"(sums)); /* or the compiler reorders the additions, and runs out of registers */
+    return sums;
+}
+
+INLINE integers finish_dot(integers sums, int32_t offset, int bits)
+{
+    return bits <= 4 ? add_pairs((__m256i)sums) + offset : sums;
+}
+
+#else
+
+enum { VECTORS = 1 };
+
+typedef int16_t shorts __attribute__((vector_size(LANES * 4)));
+typedef uint16_t unsigned_shorts __attribute__((vector_size(LANES * 4)));
+
+INLINE integers start_dot(int32_t offset, int bits)
+{
+    (void)offset;
+    (void)bits;
+    return (integers){0};
+}
+
+INLINE integers add_pairs(shorts pairs)
+{
+    return ((integers)((words)pairs << 16) >> 16) + ((integers)pairs >> 16);
+}
+
+INLINE integers add_dot(integers sums, words weights, words activations, int bits)
+{
+    shorts even = ((shorts)weights & 255) * ((shorts)((unsigned_shorts)activations << 8) >> 8);
+    shorts odd = (shorts)((unsigned_shorts)weights >> 8) * ((shorts)activations >> 8);
+    return bits <= 4 ? (integers)((shorts)sums + even + odd)
+                     : sums + add_pairs(even) + add_pairs(odd);
+}
+
+INLINE integers finish_dot(integers sums, int32_t offset, int bits)
+{
+    return (bits <= 4 ? add_pairs((shorts)sums) : sums) + offset;
+}
+
+#endif
+
+/* Up to CPU_STRIP_ROWS rows of activations against VECTORS * LANES rows of weights. */
+typedef struct strip {
+    gantry_tile planes;
+    packed_rows weights[VECTORS];
+    const cpu_unit *left;
+    int64_t units;
+    float *out;
+    int64_t out_stride;
+} strip;
+
+INLINE void add_group(const gantry_layout *layout, const strip *job, int rows, int64_t unit,
+                      int group, floats totals[][VECTORS])
+{
+    int bits = layout->low_bits + layout->high_bits;
+    int quads = layout->group_columns / 4;
+    const cpu_unit *left = job->left + unit * rows;
+    integers dots[CPU_STRIP_ROWS][VECTORS];
+    UNROLL
+    for (int i = 0; i < rows * VECTORS; i++) {
+        int32_t offset = layout->zero ? left[i / VECTORS].groups[group].offset : 0;
+        dots[i / VECTORS][i % VECTORS] = start_dot(offset, bits);
+    }
+    UNROLL
+    for (int quad = group * quads; quad < (group + 1) * quads; quad++) {
+        words weights[VECTORS];
+        UNROLL
+        for (int v = 0; v < VECTORS; v++) {
+            weights[v] = read_quad(layout, &job->planes, job->weights[v], unit, quad);
+        }
+        UNROLL
+        for (int i = 0; i < rows * VECTORS; i++) {
+            uint32_t four;
+            memcpy(&four, left[i / VECTORS].quants + (ptrdiff_t)quad * 4, sizeof four);
+            integers *dot = &dots[i / VECTORS][i % VECTORS];
+            *dot = add_dot(*dot, weights[i % VECTORS], (words){0} + four, bits);
+        }
+    }
+    int64_t index = unit * (UNIT_QUADS / quads) + group;
+    UNROLL
+    for (int i = 0; i < rows * VECTORS; i++) {
+        int row = i / VECTORS;
+        int v = i % VECTORS;
+        int32_t offset = layout->zero ? left[row].groups[group].offset : 0;
+        floats scale = read_factor(layout, &job->planes, job->weights[v], index, false);
+        totals[row][v] +=
+            to_floats(finish_dot(dots[row][v], offset, bits)) * (scale * left[row].scale);
+        if (layout->has_minimums) {
+            floats minimum = read_factor(layout, &job->planes, job->weights[v], index, true);
+            totals[row][v] -= minimum * left[row].groups[group].sum;
+        }
+    }
+}
+
+INLINE void multiply_strip(const gantry_layout *layout, const strip *job, int rows)
+{
+    floats totals[CPU_STRIP_ROWS][VECTORS] = {0};
+    for (int64_t unit = 0; unit < job->units; unit++) {
+        add_group(layout, job, rows, unit, 0, totals);
+        if (layout->group_columns < GANTRY_UNIT_COLUMNS) {
+            add_group(layout, job, rows, unit, 1, totals);
+        }
+    }
+    UNROLL
+    for (int i = 0; i < rows * VECTORS; i++) {
+        store(job->out + i / VECTORS * job->out_stride + (ptrdiff_t)(i % VECTORS) * LANES,
+              totals[i / VECTORS][i % VECTORS]);
+    }
+}
+
+INLINE void multiply_units(const gantry_layout *layout, const cpu_product *product)
+{
+    strip job = {.planes = gantry_layout_tile(layout, product->depth),
+                 .units = product->depth / GANTRY_UNIT_COLUMNS,
+                 .out_stride = product->out_stride};
+    for (int64_t column = 0; column < product->columns; column += (int64_t)VECTORS * LANES) {
+        UNROLL
+        for (int64_t v = 0; v < VECTORS; v++) {
+            /* A vector past the end of the matrix repeats the first. */
+            int64_t start = column + v * LANES < product->columns ? column + v * LANES : column;
+            job.weights[v] = find_rows(product->right.data, &job.planes, product->first + start);
+        }
+        for (int64_t row = 0; row < product->rows; row += CPU_STRIP_ROWS) {
+            job.left = (const cpu_unit *)product->left + row * job.units;
+            job.out = (float *)product->out + row * job.out_stride + column;
+            WITH_CONSTANT_ROWS(product->rows - row, multiply_strip, layout, &job);
+        }
+    }
+}
+
+#define DEFINE_PRODUCT(name, ...)                                                                  \
+    static const gantry_layout name = {__VA_ARGS__};                                               \
+    static void multiply_##name(const cpu_product *product)                                        \
+    {                                                                                              \
+        multiply_units(&(name), product);                                                          \
+    }
+
+LAYOUTS(DEFINE_PRODUCT)
+
+static cpu_product_kernel *find_multiply_units(const gantry_layout *layout)
+{
+#define RETURN_IF_SAME(name, ...)                                                                  \
+    if (cpu_same_layout(layout, &(name))) {                                                        \
+        return multiply_##name;                                                                    \
+    }
+    LAYOUTS(RETURN_IF_SAME)
+    return NULL;
+}
+
+enum { UNIT_VECTORS = GANTRY_UNIT_COLUMNS / LANES };
+
+/* For magnitudes. As integers they order as floats do, with NaN on top, so it is passed on. */
+INLINE floats larger_magnitude(floats a, floats b)
+{
+#ifdef X86
+    return (floats)X86(max_epi32)((native_integers)a, (native_integers)b);
+#else
+    return choose((integers)a > (integers)b, a, b);
+#endif
+}
+
+/* Takes LANES units, or fewer, so that their peaks and sums are found together. */
+INLINE void quantize_units(cpu_unit *units, int64_t stride, const float *x, int64_t count,
+                           const gantry_layout *layout)
+{
+    typedef int8_t bytes __attribute__((vector_size(LANES)));
+    floats peaks[LANES];
+    UNROLL
+    for (int64_t unit = 0; unit < LANES; unit++) {
+        peaks[unit] = splat(0);
+        for (int64_t v = 0; v < UNIT_VECTORS && unit < count; v++) {
+            floats value = load(x + (unit * UNIT_VECTORS + v) * LANES);
+            peaks[unit] = larger_magnitude(peaks[unit], absolute(value));
+        }
+    }
+    floats scales = combine_each(peaks, larger_magnitude) / 127;
+    integers usable = (scales > 0x1p-126F) & (scales < INFINITY);
+    floats inverses = choose(usable, 1 / scales, splat(0));
+    floats sums[2][LANES] = {0};
+    int groups = GANTRY_UNIT_COLUMNS / layout->group_columns;
+    for (int64_t unit = 0; unit < count; unit++) {
+        UNROLL
+        for (int64_t v = 0; v < UNIT_VECTORS; v++) {
+            floats value = load(x + (unit * UNIT_VECTORS + v) * LANES) * inverses[unit];
+            floats shifted = larger(value, splat(-127)) + ROUNDER;
+            bytes quants = __builtin_convertvector((integers)shifted, bytes);
+            memcpy(units[unit * stride].quants + v * LANES, &quants, sizeof quants);
+            sums[v * groups / UNIT_VECTORS][unit] += shifted - ROUNDER;
+        }
+        units[unit * stride].scale = scales[unit];
+    }
+    for (int group = 0; group < groups; group++) {
+        floats sum = combine_each(sums[group], add);
+        integers fields = layout->has_minimums
+                              ? (integers)(sum * scales)
+                              : __builtin_convertvector(sum, integers) * -layout->zero;
+        for (int64_t unit = 0; unit < count; unit++) {
+            units[unit * stride].groups[group].offset = fields[unit];
+        }
+    }
+}
+
+static void quantize(cpu_unit *units, int64_t stride, const float *x, int64_t count,
+                     const gantry_layout *layout)
+{
+    int64_t unit_count = count / GANTRY_UNIT_COLUMNS;
+    for (int64_t unit = 0; unit < unit_count; unit += LANES) {
+        quantize_units(units + unit * stride, stride, x + unit * GANTRY_UNIT_COLUMNS,
+                       cpu_min(LANES, unit_count - unit), layout);
+    }
+}
+
+void PER_ISA(cpu_add_int8_products)(cpu_kernels *kernels)
+{
+    kernels->find_multiply_units = find_multiply_units;
+    kernels->quantize = quantize;
+}

@@ -1,0 +1,143 @@
+/* The inner loops. This folder is compiled once for each instruction set, and the rest of the
+ * plugin reaches it only through the table below. */
+#ifndef CPU_KERNELS_H
+#define CPU_KERNELS_H
+
+#include <gantry/layout.h>
+
+enum {
+    CPU_DTYPES = GANTRY_BOOL + 1,
+    CPU_REDUCTIONS = GANTRY_REDUCE_MAX + 1,
+    /* Products start at, and may write up to, multiples of this many columns. */
+    CPU_COLUMN_STEP = 32,
+    /* The rows of quantized activations are interleaved in strips of at most this many. */
+    CPU_STRIP_ROWS = 6,
+    CPU_PANEL_COLUMNS = 64,
+    CPU_PANEL_DEPTH = 256,
+    CPU_PANEL_BYTES = CPU_PANEL_COLUMNS * CPU_PANEL_DEPTH * sizeof(float)
+};
+
+/* Rows and columns of memory, with strides in elements. */
+typedef struct cpu_view {
+    void *data;
+    gantry_dtype dtype;
+    int64_t row_stride;
+    int64_t column_stride;
+} cpu_view;
+
+/* 32 activations as int8, with what each group of a layout needs to undo the bias of its quants. */
+typedef struct cpu_unit {
+    int8_t quants[GANTRY_UNIT_COLUMNS];
+    float scale;
+    union {
+        int32_t offset; /* -zero * the sum of the quants */
+        float sum;      /* of the values, for a layout with minimums */
+    } groups[2];
+} cpu_unit;
+
+/* out[row][i] = the sum over `depth` of left[row] * right[first + i], for i below `columns`. */
+typedef struct cpu_product {
+    const void *left;
+    int64_t left_stride;
+    cpu_view right;
+    const gantry_layout *layout; /* if `right` is packed */
+    void *out;
+    int64_t out_stride;
+    int64_t rows;
+    int64_t first;
+    int64_t columns;
+    int64_t depth;
+    bool accumulate; /* add to `out`; only for multiply_floats */
+    void *panel;     /* CPU_PANEL_BYTES of scratch */
+} cpu_product;
+
+typedef struct cpu_rotation {
+    int64_t width;
+    int64_t pairs;
+    bool interleaved;
+} cpu_rotation;
+
+typedef void cpu_map_kernel(void *out, const void *const *inputs, int64_t count);
+typedef void cpu_product_kernel(const cpu_product *product);
+
+typedef struct cpu_kernels {
+    /* Copies between views of one dtype. */
+    void (*move)(const cpu_view *to, const cpu_view *from, int64_t rows, int64_t columns);
+    cpu_map_kernel *convert[CPU_DTYPES][CPU_DTYPES]; /* from, to */
+    /* NULL where the op runs in the wide dtype, or not at all. `out` may be an input. */
+    cpu_map_kernel *map[CPU_DTYPES][GANTRY_OP_LIMIT];
+
+    /* For wide dtypes. These combine `total` with the values, and change it only if they must. */
+    void (*fold[CPU_DTYPES][CPU_REDUCTIONS])(void *total, const void *values, int64_t count);
+    void (*scan[CPU_DTYPES][CPU_REDUCTIONS])(void *total, void *out, const void *values,
+                                             int64_t count);
+    /* The first value that equals `wanted` or is NaN. */
+    int64_t (*find[CPU_DTYPES])(const void *wanted, const void *values, int64_t count);
+
+    /* `bias` is NULL for an RMS norm. */
+    void (*normalize)(float *out, const float *x, const float *weight, const float *bias,
+                      int64_t count, float epsilon);
+    void (*rotate)(float *out, const float *x, const float *cosines, const float *sines,
+                   const cpu_rotation *rotation);
+    /* Raises `peak` to the largest x, sets out = exp(x - peak) and returns the sum of those. */
+    float (*exponentiate)(float *out, const float *x, int64_t count, float *peak);
+    void (*scale)(float *out, const float *x, int64_t count, float factor);
+
+    /* The left operand and the result are f32; the right is f32, f16, bf16 or packed. */
+    cpu_product_kernel *multiply_floats;
+    /* The left operand is in strips of units. NULL if the layout has no int8 kernel. */
+    cpu_product_kernel *(*find_multiply_units)(const gantry_layout *layout);
+    void (*quantize)(cpu_unit *units, int64_t stride, const float *x, int64_t count,
+                     const gantry_layout *layout);
+} cpu_kernels;
+
+static inline int64_t cpu_dtype_size(gantry_dtype dtype)
+{
+    static const int8_t sizes[CPU_DTYPES] = {4, 8, 2, 2, 1, 2, 4, 8, 1, 2, 4, 8, 1};
+    return sizes[dtype];
+}
+
+static inline void *cpu_view_at(const cpu_view *view, int64_t row, int64_t column)
+{
+    return (char *)view->data +
+           (row * view->row_stride + column * view->column_stride) * cpu_dtype_size(view->dtype);
+}
+
+static inline cpu_view cpu_view_from(const cpu_view *view, int64_t row, int64_t column)
+{
+    return (cpu_view){cpu_view_at(view, row, column), view->dtype, view->row_stride,
+                      view->column_stride};
+}
+
+static inline bool cpu_same_layout(const gantry_layout *a, const gantry_layout *b)
+{
+    return a->low_bits == b->low_bits && a->high_bits == b->high_bits && a->zero == b->zero &&
+           a->group_columns == b->group_columns && a->block_columns == b->block_columns &&
+           a->has_minimums == b->has_minimums;
+}
+
+static inline int64_t cpu_min(int64_t a, int64_t b)
+{
+    return a < b ? a : b;
+}
+
+static inline int64_t cpu_max(int64_t a, int64_t b)
+{
+    return a > b ? a : b;
+}
+
+static inline int64_t cpu_divide_up(int64_t a, int64_t b)
+{
+    return (a + b - 1) / b;
+}
+
+static inline int64_t cpu_round_up(int64_t a, int64_t b)
+{
+    return cpu_divide_up(a, b) * b;
+}
+
+void cpu_add_kernels_baseline(cpu_kernels *kernels);
+void cpu_add_kernels_avx2(cpu_kernels *kernels);
+void cpu_add_kernels_avx512(cpu_kernels *kernels);
+
+#endif

@@ -1,0 +1,69 @@
+/* Reads packed matrices of any layout, LANES rows at a time: a lane is a row. */
+#ifndef CPU_PLANES_H
+#define CPU_PLANES_H
+
+#include "plugins/cpu/kernels/vector.h"
+
+enum { UNIT_QUADS = GANTRY_UNIT_COLUMNS / 4 };
+
+/* Where LANES rows of a matrix start: their tile, and their first row within it. */
+typedef struct packed_rows {
+    const uint8_t *tile;
+    int64_t lane;
+} packed_rows;
+
+INLINE packed_rows find_rows(const void *matrix, const gantry_tile *planes, int64_t row)
+{
+    return (packed_rows){(const uint8_t *)matrix + (size_t)row / GANTRY_TILE_ROWS * planes->bytes,
+                         LANES == GANTRY_TILE_ROWS ? 0 : row % GANTRY_TILE_ROWS};
+}
+
+INLINE words read_plane(const uint8_t *plane, int bits, int64_t unit, int quad, int position)
+{
+    words vector = (words)load(plane + (unit * bits + quad % bits) * GANTRY_VECTOR_BYTES);
+    int shift = quad / bits * bits - position;
+    uint32_t mask = ((1U << bits) - 1) * 0x01010101U << position;
+    return (shift >= 0 ? vector >> shift : vector << -shift) & mask;
+}
+
+/* Four quants in each lane, a byte each. */
+INLINE words read_quad(const gantry_layout *layout, const gantry_tile *planes, packed_rows rows,
+                       int64_t unit, int quad)
+{
+    const uint8_t *low = rows.tile + rows.lane * 4;
+    words quants = read_plane(low, layout->low_bits, unit, quad, 0);
+    if (layout->high_bits > 0) {
+        quants |= read_plane(low + planes->high, layout->high_bits, unit, quad, layout->low_bits);
+    }
+    return quants;
+}
+
+INLINE floats read_bytes(const uint8_t *from, bool is_signed)
+{
+#ifdef X86
+    __m128i bytes = {0};
+    memcpy(&bytes, from, LANES);
+    return to_floats((integers)(is_signed ? X86(cvtepi8_epi32)(bytes) : X86(cvtepu8_epi32)(bytes)));
+#else
+    integers values = {from[0], from[1], from[2], from[3]};
+    return to_floats(is_signed ? (values ^ 128) - 128 : values);
+#endif
+}
+
+/* The scale or the minimum of a group: its block's, times its own if it has one. */
+INLINE floats read_factor(const gantry_layout *layout, const gantry_tile *planes, packed_rows rows,
+                          int64_t group, bool minimum)
+{
+    size_t groups_in_block = (size_t)(layout->block_columns / layout->group_columns);
+    size_t block = (size_t)group / groups_in_block * GANTRY_TILE_ROWS + (size_t)rows.lane;
+    const uint8_t *blocks = rows.tile + (minimum ? planes->block_minimums : planes->block_scales);
+    floats factor = load_as_floats(blocks + block * sizeof(uint16_t), GANTRY_F16);
+    if (groups_in_block > 1) {
+        const uint8_t *groups =
+            rows.tile + (minimum ? planes->group_minimums : planes->group_scales);
+        factor *= read_bytes(groups + group * GANTRY_TILE_ROWS + rows.lane, !minimum);
+    }
+    return factor;
+}
+
+#endif

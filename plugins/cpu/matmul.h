@@ -1,0 +1,56 @@
+/* Matmuls with their prologue and epilogue. First the left operand is brought into the forms that
+ * the kernels read. Then each item computes a block of some anchors and, while that is still in the
+ * cache, their epilogue. */
+#ifndef CPU_MATMUL_H
+#define CPU_MATMUL_H
+
+#include "plugins/cpu/expression.h"
+
+enum {
+    /* The limits of an item's block. */
+    CPU_BLOCK_ROWS = 32 * CPU_STRIP_ROWS,
+    CPU_BLOCK_COLUMNS = 512
+};
+
+/* The left operand as int8 units for one layout, or else as contiguous rows of a wide dtype. */
+typedef struct cpu_form {
+    const gantry_layout *layout;
+    gantry_dtype dtype;
+    bool in_place;
+    int64_t offset; /* in the shared scratch */
+} cpu_form;
+
+typedef struct cpu_anchor {
+    const gantry_operand *right;
+    const cpu_form *form;
+    cpu_product_kernel *kernel; /* NULL unless it sums in f32 */
+    int64_t block;              /* the offset of its results in a member's scratch */
+} cpu_anchor;
+
+/* Anchors that their epilogue ties together, with that epilogue. */
+typedef struct cpu_branch {
+    uint32_t anchors; /* a bit for each */
+    const gantry_operand *shape;
+    int64_t column_step; /* blocks hold whole heads of a rope */
+    cpu_expression epilogue;
+} cpu_branch;
+
+typedef struct cpu_matmul {
+    const gantry_node *prologue; /* or NULL */
+    const gantry_operand *left;
+    int form_count;
+    int anchor_count;
+    int branch_count;
+    cpu_form forms[GANTRY_GROUP_MAX_ANCHORS];
+    cpu_anchor anchors[GANTRY_GROUP_MAX_ANCHORS];
+    cpu_branch branches[GANTRY_GROUP_MAX_ANCHORS];
+    /* Offsets in a member's scratch. */
+    int64_t row;
+    int64_t panel;
+    int64_t slots;
+    cpu_instruction code[];
+} cpu_matmul;
+
+void cpu_run_matmul(cpu_run *run);
+
+#endif
