@@ -7,7 +7,7 @@
 #include <stdatomic.h>
 
 enum {
-    CPU_CACHE_LINE = 64,
+
     /* Elements that are worth handing to another thread. */
     CPU_ITEM_ELEMENTS = 16384
 };

@@ -7,7 +7,10 @@ enum {
     PANEL_WIDTH = PANEL_VECTORS * LANES,
     DOT_COLUMNS = 4,
     DOT_ROWS = LANES / DOT_COLUMNS,
-    FEW_ROWS = 8
+    FEW_ROWS = 12,
+    /* How often a strip looks ahead, and how far dot products do. */
+    LOOKAHEAD_DEPTH = 16,
+    LOOKAHEAD_BYTES = 16384
 };
 
 /* The part of a product that one panel covers. */
@@ -18,6 +21,7 @@ typedef struct block {
     int64_t lanes; /* that are multiplied: half of the panel's width, or all of it */
     int64_t start;
     int64_t depth;
+    lookahead next;
 } block;
 
 /* Up to LANES elements, `stride` apart, followed by zeros. */
@@ -111,13 +115,16 @@ static void fill_panel_packed(const block *part)
     }
 }
 
-INLINE void multiply_strip(const block *part, int64_t row, int vectors, int rows)
+INLINE void multiply_strip(block *part, int64_t row, int vectors, int rows)
 {
     const cpu_product *product = part->product;
     const float *left = (const float *)product->left + row * product->left_stride + part->start;
     const float *panel = product->panel;
     floats totals[CPU_STRIP_ROWS][PANEL_VECTORS] = {0};
     for (int64_t k = 0; k < part->depth; k++) {
+        if (k % LOOKAHEAD_DEPTH == 0) {
+            look_ahead(&part->next);
+        }
         UNROLL
         for (int r = 0; r < rows; r++) {
             UNROLL
@@ -141,9 +148,35 @@ INLINE void multiply_strip(const block *part, int64_t row, int vectors, int rows
     }
 }
 
-static void multiply_panel(const block *part)
+/* At what the next panel will be filled from. */
+static lookahead aim_at_next_panel(const block *part)
+{
+    const cpu_product *product = part->product;
+    const cpu_view *right = &product->right;
+    bool deeper = part->start + part->depth < product->depth;
+    int64_t column = product->first + part->column + (deeper ? 0 : PANEL_WIDTH);
+    int64_t start = deeper ? part->start + part->depth : 0;
+    bool along_depth = right->column_stride == 1;
+    if (product->layout || part->depth == 0 || !(along_depth || right->row_stride == 1)) {
+        return (lookahead){0};
+    }
+    int64_t size = cpu_dtype_size(right->dtype);
+    int64_t depth = cpu_min(CPU_PANEL_DEPTH, product->depth - start);
+    lookahead next = {
+        .row = (uintptr_t)right->data +
+               (uintptr_t)((column * right->row_stride + start * right->column_stride) * size),
+        .row_bytes = (along_depth ? depth : PANEL_WIDTH) * size,
+        .row_stride = (along_depth ? right->row_stride : right->column_stride) * size};
+    next.lines = cpu_divide_up(
+        cpu_divide_up(next.row_bytes, CPU_CACHE_LINE) * (along_depth ? PANEL_WIDTH : depth),
+        cpu_divide_up(part->depth, LOOKAHEAD_DEPTH) * cpu_divide_up(product->rows, CPU_STRIP_ROWS));
+    return next;
+}
+
+static void multiply_panel(block *part)
 {
     int64_t rows = part->product->rows;
+    part->next = aim_at_next_panel(part);
     for (int64_t row = 0; row < rows; row += CPU_STRIP_ROWS) {
         if (part->lanes == PANEL_WIDTH) {
             WITH_CONSTANT_ROWS(rows - row, multiply_strip, part, row, PANEL_VECTORS);
@@ -168,8 +201,8 @@ INLINE void add_dots(floats sums[LANES], const float *left, int64_t left_stride,
     }
 }
 
-INLINE void take_dots(const cpu_product *product, int64_t row, int64_t column, gantry_dtype dtype,
-                      int rows)
+INLINE void take_dots(const cpu_product *product, int64_t row, int64_t column, lookahead *next,
+                      gantry_dtype dtype, int rows)
 {
     if (rows > DOT_ROWS) {
         return;
@@ -182,9 +215,11 @@ INLINE void take_dots(const cpu_product *product, int64_t row, int64_t column, g
         right[i] = (const char *)product->right.data +
                    index * product->right.row_stride * cpu_dtype_size(dtype);
     }
+
     floats sums[LANES] = {0};
     int64_t k = 0;
     for (; k + LANES <= product->depth; k += LANES) {
+        look_ahead(next);
         add_dots(sums, left, product->left_stride, right, k, LANES, dtype, rows);
     }
     if (k < product->depth) {
@@ -199,16 +234,30 @@ INLINE void take_dots(const cpu_product *product, int64_t row, int64_t column, g
     }
 }
 
+INLINE void multiply_by_dots(const cpu_product *product, gantry_dtype dtype)
+{
+    int64_t size = cpu_dtype_size(dtype);
+    int64_t passes = cpu_divide_up(product->rows, DOT_ROWS);
+    lookahead next = {.row_bytes = product->depth * size,
+                      .row_stride = product->right.row_stride * size,
+                      .lines = cpu_divide_up(size * DOT_COLUMNS * LANES, passes * CPU_CACHE_LINE)};
+    int64_t distance = cpu_max(DOT_COLUMNS, LOOKAHEAD_BYTES / (next.row_bytes + 1));
+    for (int64_t column = 0; column < product->columns; column += DOT_COLUMNS) {
+        next.row = (uintptr_t)product->right.data +
+                   (uintptr_t)((product->first + column + distance) * next.row_stride);
+        next.offset = 0;
+        for (int64_t row = 0; row < product->rows; row += DOT_ROWS) {
+            WITH_CONSTANT_ROWS(cpu_min(product->rows - row, DOT_ROWS), take_dots, product, row,
+                               column, &next, dtype);
+        }
+    }
+}
+
 INLINE void multiply_as(const cpu_product *product, gantry_dtype dtype)
 {
     if (!product->layout && !product->accumulate && product->right.column_stride == 1 &&
         product->rows <= FEW_ROWS) {
-        for (int64_t column = 0; column < product->columns; column += DOT_COLUMNS) {
-            for (int64_t row = 0; row < product->rows; row += DOT_ROWS) {
-                WITH_CONSTANT_ROWS(cpu_min(product->rows - row, DOT_ROWS), take_dots, product, row,
-                                   column, dtype);
-            }
-        }
+        multiply_by_dots(product, dtype);
         return;
     }
     block part = {.product = product};

@@ -116,10 +116,12 @@ typedef struct strip {
     int64_t units;
     float *out;
     int64_t out_stride;
+    uintptr_t ahead; /* in the weights of the next columns */
+    int64_t lines;   /* to fetch from there for each unit */
 } strip;
 
 INLINE void add_group(const gantry_layout *layout, const strip *job, int rows, int64_t unit,
-                      int group, floats totals[][VECTORS])
+                      int group, floats sums[][VECTORS], floats totals[][VECTORS])
 {
     int bits = layout->low_bits + layout->high_bits;
     int quads = layout->group_columns / 4;
@@ -152,8 +154,11 @@ INLINE void add_group(const gantry_layout *layout, const strip *job, int rows, i
         int v = i % VECTORS;
         int32_t offset = layout->zero ? left[row].groups[group].offset : 0;
         floats scale = read_factor(layout, &job->planes, job->weights[v], index, false);
-        totals[row][v] +=
-            to_floats(finish_dot(dots[row][v], offset, bits)) * (scale * left[row].scale);
+        floats term = to_floats(finish_dot(dots[row][v], offset, bits)) * scale;
+        sums[row][v] = group == 0 ? term : sums[row][v] + term;
+        if ((group + 1) * quads == UNIT_QUADS) {
+            totals[row][v] += sums[row][v] * left[row].scale;
+        }
         if (layout->has_minimums) {
             floats minimum = read_factor(layout, &job->planes, job->weights[v], index, true);
             totals[row][v] -= minimum * left[row].groups[group].sum;
@@ -161,13 +166,17 @@ INLINE void add_group(const gantry_layout *layout, const strip *job, int rows, i
     }
 }
 
-INLINE void multiply_strip(const gantry_layout *layout, const strip *job, int rows)
+INLINE void multiply_strip(const gantry_layout *layout, strip *job, int rows)
 {
     floats totals[CPU_STRIP_ROWS][VECTORS] = {0};
     for (int64_t unit = 0; unit < job->units; unit++) {
-        add_group(layout, job, rows, unit, 0, totals);
+        for (int64_t i = 0; i < job->lines; i++, job->ahead += CPU_CACHE_LINE) {
+            prefetch(job->ahead);
+        }
+        floats sums[CPU_STRIP_ROWS][VECTORS];
+        add_group(layout, job, rows, unit, 0, sums, totals);
         if (layout->group_columns < GANTRY_UNIT_COLUMNS) {
-            add_group(layout, job, rows, unit, 1, totals);
+            add_group(layout, job, rows, unit, 1, sums, totals);
         }
     }
     UNROLL
@@ -182,6 +191,10 @@ INLINE void multiply_units(const gantry_layout *layout, const cpu_product *produ
     strip job = {.planes = gantry_layout_tile(layout, product->depth),
                  .units = product->depth / GANTRY_UNIT_COLUMNS,
                  .out_stride = product->out_stride};
+    int64_t step_bytes = (int64_t)job.planes.bytes * VECTORS * LANES / GANTRY_TILE_ROWS;
+    job.lines = cpu_divide_up(step_bytes, cpu_max(1, job.units) *
+                                              cpu_divide_up(product->rows, CPU_STRIP_ROWS) *
+                                              CPU_CACHE_LINE);
     for (int64_t column = 0; column < product->columns; column += (int64_t)VECTORS * LANES) {
         UNROLL
         for (int64_t v = 0; v < VECTORS; v++) {
@@ -189,6 +202,7 @@ INLINE void multiply_units(const gantry_layout *layout, const cpu_product *produ
             int64_t start = column + v * LANES < product->columns ? column + v * LANES : column;
             job.weights[v] = find_rows(product->right.data, &job.planes, product->first + start);
         }
+        job.ahead = (uintptr_t)job.weights[0].tile + (size_t)step_bytes;
         for (int64_t row = 0; row < product->rows; row += CPU_STRIP_ROWS) {
             job.left = (const cpu_unit *)product->left + row * job.units;
             job.out = (float *)product->out + row * job.out_stride + column;

@@ -6,6 +6,7 @@
 #include <gantry/layout.h>
 
 enum {
+    CPU_CACHE_LINE = 64,
     CPU_DTYPES = GANTRY_BOOL + 1,
     CPU_REDUCTIONS = GANTRY_REDUCE_MAX + 1,
     /* Products start at, and may write up to, multiples of this many columns. */
