@@ -233,7 +233,7 @@ static void cut_blocks(matmul_job *job)
     }
     job->blocks = job->batches * job->row_blocks * job->column_blocks;
     int64_t work = rows * job->branches[0].width * cpu_min(job->depth + 1, ITEM_WORK);
-    job->blocks_per_item = cpu_max(1, ITEM_WORK / work / 2);
+    job->blocks_per_item = cpu_max(1, ITEM_WORK / 2 / cpu_max(1, work));
 }
 
 void cpu_run_matmul(cpu_run *run)

@@ -159,7 +159,7 @@ static void join_parts(const void *context, int64_t tile, char *memory)
 /* Conversions saturate, so infinity becomes the highest value of any dtype. */
 static void set_identity(reduce_job *job, gantry_dtype dtype)
 {
-    const double identities[] = {0, 1, INFINITY, dtype == GANTRY_BOOL ? 0 : -INFINITY};
+    const double identities[] = {0, 1, INFINITY, -INFINITY};
     uint64_t narrow;
     job->kernels->convert[GANTRY_F64][dtype](&narrow, (const void *[]){&identities[job->reduction]},
                                              1);

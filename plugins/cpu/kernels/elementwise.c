@@ -15,20 +15,6 @@ VECTORISED(erfcf)
 VECTORISED(powf)
 #endif
 
-static uint64_t power(uint64_t base, uint64_t exponent)
-{
-    uint64_t result = 1;
-    for (; exponent != 0; exponent >>= 1, base *= base) {
-        result *= exponent & 1 ? base : 1;
-    }
-    return result;
-}
-
-static uint64_t signed_power(int64_t base, int64_t exponent)
-{
-    return exponent < 0 && base != 1 && base != -1 ? 0 : power((uint64_t)base, (uint64_t)exponent);
-}
-
 /* Each list gives ops, and their results in terms of a and b. Minimum and maximum prefer a, so that
  * a fold keeps its total unless a value beats it. */
 #define FLOAT_FOLDS(X, ...)                                                                        \
@@ -80,15 +66,13 @@ static uint64_t signed_power(int64_t base, int64_t exponent)
     INTEGER_OPS(X, __VA_ARGS__)                                                                    \
     X(ABS, a < 0 ? 0 - (uint64_t)a : (uint64_t)a, __VA_ARGS__)                                     \
     X(DIVIDE, b == 0 ? 0 : b == -1 ? 0 - (uint64_t)a : (uint64_t)(a / b), __VA_ARGS__)             \
-    X(REMAINDER, b == 0 || b == -1 ? 0 : a % b, __VA_ARGS__)                                       \
-    X(POWER, signed_power(a, b), __VA_ARGS__)
+    X(REMAINDER, b == 0 || b == -1 ? 0 : a % b, __VA_ARGS__)
 
 #define UNSIGNED_OPS(X, ...)                                                                       \
     INTEGER_OPS(X, __VA_ARGS__)                                                                    \
     X(ABS, a, __VA_ARGS__)                                                                         \
     X(DIVIDE, b == 0 ? 0 : a / b, __VA_ARGS__)                                                     \
-    X(REMAINDER, b == 0 ? 0 : a % b, __VA_ARGS__)                                                  \
-    X(POWER, power(a, b), __VA_ARGS__)
+    X(REMAINDER, b == 0 ? 0 : a % b, __VA_ARGS__)
 
 #define COMPARISONS(X, dtype, type)                                                                \
     X(EQUAL, a == b, dtype, type, uint8_t)                                                         \

@@ -15,7 +15,7 @@ enum {
     CPU_STRIP_ROWS = 6,
     CPU_PANEL_COLUMNS = 64,
     CPU_PANEL_DEPTH = 256,
-    CPU_PANEL_BYTES = CPU_PANEL_COLUMNS * CPU_PANEL_DEPTH * sizeof(float)
+    CPU_PANEL_BYTES = sizeof(float) * CPU_PANEL_COLUMNS * CPU_PANEL_DEPTH
 };
 
 /* Rows and columns of memory, with strides in elements. */
