@@ -1,0 +1,152 @@
+/* Opens a model: a GGUF file, or a Hugging Face folder. */
+#include "models/model.h"
+
+#include "models/files/gguf.h"
+
+static gantry_status add_end_token(gantry_model *self, const char *key, const json_t *value)
+{
+    int64_t token = 0;
+    if (!value_as_integer(value, INT32_MIN, UINT32_MAX, &token)) {
+        return FAIL(GANTRY_ERROR_FILE, "%s is not a token or a list of tokens", key);
+    }
+    /* Some files say "none" with -1, signed or not. */
+    bool wanted = token >= 0 && token <= INT32_MAX;
+    for (size_t i = 0; i < self->info.end_token_count; i++) {
+        wanted &= self->end_tokens[i] != token;
+    }
+    if (wanted && self->info.end_token_count == MAX_END_TOKENS) {
+        return FAIL(GANTRY_ERROR_LIMIT, "%s: the limit is %d tokens", key, MAX_END_TOKENS);
+    }
+    if (wanted) {
+        self->end_tokens[self->info.end_token_count++] = (int32_t)token;
+    }
+    return GANTRY_OK;
+}
+
+static gantry_status read_gguf(gantry_model *self, const gguf *file)
+{
+    static const char *const end_keys[] = {"tokenizer.ggml.eos_token_id",
+                                           "tokenizer.ggml.eot_token_id",
+                                           "tokenizer.ggml.eom_token_id"};
+    TRY(llama_read_config(file->fields, LLAMA_GGUF, &self->network.config));
+    for (size_t i = 0; i < COUNT_OF(end_keys); i++) {
+        const json_t *value = field_find(file->fields, end_keys[i]);
+        TRY(value != NULL ? add_end_token(self, end_keys[i], value) : GANTRY_OK);
+    }
+    self->info.has_tokenizer = field_find(file->fields, "tokenizer.ggml.tokens") != NULL;
+    TRY(gguf_read_tensors(file, &self->tensors));
+    return llama_take_weights(&self->network, LLAMA_GGUF, &self->tensors);
+}
+
+static gantry_status open_gguf(gantry_model *self, const char *path)
+{
+    gguf file;
+    gantry_status status = gguf_open(path, &file);
+    if (status == GANTRY_OK) {
+        status = read_gguf(self, &file);
+    }
+    gguf_close(&file);
+    return status;
+}
+
+static gantry_status read_end_tokens(gantry_model *self, const json_t *fields)
+{
+    const char *key = "eos_token_id";
+    const json_t *value = field_find(fields, key);
+    if (value != NULL && !json_is_array(value)) {
+        return add_end_token(self, key, value);
+    }
+    for (size_t i = 0; i < json_array_size(value); i++) {
+        TRY(add_end_token(self, key, json_array_get(value, i)));
+    }
+    return GANTRY_OK;
+}
+
+static gantry_status read_config(gantry_model *self, const json_t *fields)
+{
+    TRY(llama_read_config(fields, LLAMA_HUGGING_FACE, &self->network.config));
+    return read_end_tokens(self, fields);
+}
+
+static gantry_status read_json(gantry_model *self, const char *folder, const char *name,
+                               gantry_status (*read)(gantry_model *, const json_t *))
+{
+    char path[PATH_MAX];
+    json_t *fields = NULL;
+    TRY(path_join(folder, name, path));
+    TRY(within(name, fields_load(path, MAX_CONFIG_BYTES, &fields)));
+    gantry_status status = read(self, fields);
+    json_decref(fields);
+    return within(name, status);
+}
+
+static gantry_status open_folder(gantry_model *self, const char *folder)
+{
+    static const char *const other_weights[] = {"model.safetensors.index.json", "pytorch_model.bin",
+                                                "pytorch_model.bin.index.json"};
+    const char *weights = "model.safetensors";
+    TRY(read_json(self, folder, "config.json", read_config));
+    if (folder_has(folder, "generation_config.json")) {
+        TRY(read_json(self, folder, "generation_config.json", read_end_tokens));
+    }
+    for (size_t i = 0; i < COUNT_OF(other_weights) && !folder_has(folder, weights); i++) {
+        if (folder_has(folder, other_weights[i])) {
+            return FAIL(GANTRY_ERROR_UNSUPPORTED, "%s is unsupported (supported: a single %s)",
+                        other_weights[i], weights);
+        }
+    }
+    self->info.has_tokenizer = folder_has(folder, "tokenizer.json");
+    char path[PATH_MAX];
+    TRY(path_join(folder, weights, path));
+    TRY(within(weights, safetensors_open(path, &self->tensors)));
+    return within(weights, llama_take_weights(&self->network, LLAMA_HUGGING_FACE, &self->tensors));
+}
+
+static void summarize(gantry_model *self)
+{
+    gantry_model_info *info = &self->info;
+    info->struct_size = sizeof *info;
+    info->architecture = "llama";
+    info->layers = self->network.config.layers;
+    info->vocabulary = self->network.config.vocabulary;
+    info->trained_context = self->network.config.trained_context;
+    info->layer_parameters = self->network.layer_parameters;
+    info->end_tokens = self->end_tokens;
+    for (size_t i = 0; i < self->tensors.count; i++) {
+        info->parameters += self->tensors.tensors[i].count;
+        info->weight_bytes += self->tensors.tensors[i].bytes;
+    }
+}
+
+gantry_status gantry_model_open(const char *path, gantry_model **model)
+{
+    if (path == NULL || model == NULL) {
+        return FAIL_NULL();
+    }
+    gantry_model *self = calloc(1, sizeof *self);
+    if (self == NULL) {
+        return FAIL_MEMORY("a model");
+    }
+    gantry_status status = path_is_folder(path) ? open_folder(self, path) : open_gguf(self, path);
+    if (status != GANTRY_OK) {
+        gantry_model_release(self);
+        return within(path, status);
+    }
+    summarize(self);
+    *model = self;
+    return GANTRY_OK;
+}
+
+void gantry_model_release(gantry_model *model)
+{
+    if (model != NULL) {
+        llama_close(&model->network);
+        archive_close(&model->tensors);
+        free(model);
+    }
+}
+
+const gantry_model_info *gantry_model_describe(const gantry_model *model)
+{
+    return model != NULL ? &model->info : NULL;
+}

@@ -1,0 +1,82 @@
+/* Turns tokens into text, whole characters at a time. */
+#include "models/text/letters.h"
+#include "models/text/tokenizer.h"
+
+#define REPLACEMENT "\xef\xbf\xbd"
+#define MAX_WAITING (MAX_TOKEN_BYTES + 3)
+
+struct gantry_decoder {
+    gantry_tokenizer *tokenizer;
+    size_t waiting_size;
+    char waiting[MAX_WAITING];
+    char text[3 * MAX_WAITING + 1];
+};
+
+gantry_status gantry_decoder_create(gantry_tokenizer *tokenizer, gantry_decoder **decoder)
+{
+    if (tokenizer == NULL || decoder == NULL) {
+        return FAIL_NULL();
+    }
+    gantry_decoder *self = calloc(1, sizeof *self);
+    if (self == NULL) {
+        return FAIL_MEMORY("a decoder");
+    }
+    atomic_fetch_add(&tokenizer->references, 1);
+    self->tokenizer = tokenizer;
+    *decoder = self;
+    return GANTRY_OK;
+}
+
+void gantry_decoder_release(gantry_decoder *decoder)
+{
+    if (decoder != NULL) {
+        gantry_tokenizer_release(decoder->tokenizer);
+        free(decoder);
+    }
+}
+
+static void add_bytes(gantry_decoder *self, int32_t token)
+{
+    span text = token_text(self->tokenizer, token);
+    uint16_t flags = self->tokenizer->tokens.items[token].flags;
+    if (flags == 0) {
+        self->waiting_size += unspell(text, self->waiting + self->waiting_size);
+    } else if ((flags & TOKEN_SPECIAL) == 0) {
+        memcpy(self->waiting + self->waiting_size, text.data, text.size);
+        self->waiting_size += text.size;
+    }
+}
+
+static size_t take_characters(gantry_decoder *self, bool flush)
+{
+    span rest = {self->waiting, self->waiting_size};
+    char *end = self->text;
+    for (size_t size = 0; rest.size > 0; rest = span_from(rest, size)) {
+        utf8_state state = utf8_measure(rest, &size);
+        if (state == UTF8_UNFINISHED && !flush) {
+            break;
+        }
+        end = state == UTF8_VALID ? mempcpy(end, rest.data, size) : stpcpy(end, REPLACEMENT);
+    }
+    *end = '\0';
+    memmove(self->waiting, rest.data, rest.size);
+    self->waiting_size = rest.size;
+    return (size_t)(end - self->text);
+}
+
+gantry_status gantry_decoder_add(gantry_decoder *decoder, int32_t token, const char **text,
+                                 size_t *bytes)
+{
+    if (decoder == NULL || text == NULL || bytes == NULL) {
+        return FAIL_NULL();
+    }
+    if (token < GANTRY_DECODER_FLUSH) {
+        return FAIL(GANTRY_ERROR_INDEX, "token %" PRId32 " is negative", token);
+    }
+    if (token >= 0 && (size_t)token < decoder->tokenizer->tokens.count) {
+        add_bytes(decoder, token);
+    }
+    *bytes = take_characters(decoder, token == GANTRY_DECODER_FLUSH);
+    *text = decoder->text;
+    return GANTRY_OK;
+}

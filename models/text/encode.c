@@ -1,0 +1,153 @@
+/* Cuts text at added tokens, then at invalid UTF-8, then by each pattern; what is left are words.
+ */
+#include "models/text/letters.h"
+#include "models/text/merge.h"
+
+#define MAX_INPUT_BYTES ((size_t)1 << 30)
+
+typedef struct encoder {
+    const gantry_tokenizer *tokenizer;
+    uint32_t flags;
+    pcre2_match_data *match;
+    pcre2_match_context *limits;
+    merger words;
+    ARRAY_OF(int32_t) tokens;
+} encoder;
+
+static gantry_status emit(encoder *self, const int32_t *tokens, size_t count)
+{
+    TRY(ARRAY_RESERVE(self->tokens, self->tokens.count + count));
+    memcpy(self->tokens.items + self->tokens.count, tokens, count * sizeof *tokens);
+    self->tokens.count += count;
+    return GANTRY_OK;
+}
+
+static gantry_status encode_word(encoder *self, span word)
+{
+    size_t count = 0;
+    TRY(ARRAY_RESERVE(self->tokens, self->tokens.count + word.size));
+    TRY(merge_word(&self->words, self->tokenizer, word, self->tokens.items + self->tokens.count,
+                   &count));
+    self->tokens.count += count;
+    return GANTRY_OK;
+}
+
+/* No pattern matches an empty text. */
+static gantry_status encode_valid(encoder *self, span text, size_t pattern)
+{
+    if (text.size > 0 && pattern == self->tokenizer->pattern_count) {
+        return encode_word(self, text);
+    }
+    while (text.size > 0) {
+        int result = pcre2_match(self->tokenizer->patterns[pattern], (PCRE2_SPTR)text.data,
+                                 text.size, 0, PCRE2_NO_UTF_CHECK, self->match, self->limits);
+        if (result == PCRE2_ERROR_NOMATCH) {
+            return encode_valid(self, text, pattern + 1);
+        }
+        if (result < 0) {
+            return FAIL(GANTRY_ERROR_MEMORY, "PCRE2 could not split the text: error %d", result);
+        }
+        size_t start = pcre2_get_ovector_pointer(self->match)[0];
+        size_t end = pcre2_get_ovector_pointer(self->match)[1];
+        TRY(encode_valid(self, (span){text.data, start}, pattern + 1));
+        TRY(encode_valid(self, (span){text.data + start, end - start}, pattern + 1));
+        text = span_from(text, end);
+    }
+    return GANTRY_OK;
+}
+
+/* Bytes that form no character are a word of their own. */
+static gantry_status encode_plain(encoder *self, span text)
+{
+    size_t start = 0;
+    for (size_t at = 0, size = 0; at < text.size; at += size) {
+        if (utf8_measure(span_from(text, at), &size) != UTF8_VALID) {
+            TRY(encode_valid(self, (span){text.data + start, at - start}, 0));
+            TRY(encode_word(self, (span){text.data + at, size}));
+            start = at + size;
+        }
+    }
+    return encode_valid(self, span_from(text, start), 0);
+}
+
+/* The size of the longest added token that starts the text, or 0. */
+static size_t match_added(const table *trie, uint64_t node, span text, int32_t *token)
+{
+    size_t longest = 0;
+    for (size_t i = 0; i < text.size; i++) {
+        node = table_get(trie, trie_key(node, (uint8_t)text.data[i]));
+        if (node == 0) {
+            break;
+        }
+        uint64_t ending = table_get(trie, trie_key(node, TRIE_END));
+        if (ending != 0) {
+            *token = (int32_t)ending - 1;
+            longest = i + 1;
+        }
+    }
+    return longest;
+}
+
+static gantry_status encode_added(encoder *self, span text, uint64_t root)
+{
+    const gantry_tokenizer *tokenizer = self->tokenizer;
+    if (root > 1) {
+        return encode_plain(self, text);
+    }
+    size_t start = 0;
+    for (size_t at = 0, size = 0; at<text.size; at += size> 0 ? size : 1) {
+        int32_t token = NO_TOKEN;
+        size = match_added(&tokenizer->added, root, span_from(text, at), &token);
+        if (size > 0 && ((self->flags & GANTRY_ENCODE_LITERAL) == 0 ||
+                         (tokenizer->tokens.items[token].flags & TOKEN_SPECIAL) == 0)) {
+            TRY(encode_added(self, (span){text.data + start, at - start}, root + 1));
+            TRY(emit(self, &token, 1));
+            start = at + size;
+        }
+    }
+    return encode_added(self, span_from(text, start), root + 1);
+}
+
+static gantry_status encode_all(encoder *self, span text)
+{
+    const gantry_tokenizer *tokenizer = self->tokenizer;
+    bool framed = (self->flags & GANTRY_ENCODE_BARE) == 0;
+    if (self->match == NULL || self->limits == NULL) {
+        return FAIL_MEMORY("the tokenizer");
+    }
+    /* The patterns take linear time, but one long run of spaces could pass the default limit. */
+    pcre2_set_match_limit(self->limits, UINT32_MAX);
+    TRY(emit(self, tokenizer->before.tokens, framed ? tokenizer->before.count : 0));
+    TRY(encode_added(self, text, 0));
+    return emit(self, tokenizer->after.tokens, framed ? tokenizer->after.count : 0);
+}
+
+gantry_status gantry_tokenizer_encode(const gantry_tokenizer *tokenizer, const char *text,
+                                      size_t bytes, uint32_t flags, int32_t **tokens, size_t *count)
+{
+    if (tokenizer == NULL || text == NULL || tokens == NULL || count == NULL) {
+        return FAIL_NULL();
+    }
+    if ((flags & ~(uint32_t)(GANTRY_ENCODE_BARE | GANTRY_ENCODE_LITERAL)) != 0) {
+        return FAIL(GANTRY_ERROR_ARGUMENT, "unknown flags in %#" PRIx32, flags);
+    }
+    if (bytes > MAX_INPUT_BYTES) {
+        return FAIL(GANTRY_ERROR_LIMIT, "%zu bytes of text; the limit is %zu", bytes,
+                    MAX_INPUT_BYTES);
+    }
+    encoder self = {.tokenizer = tokenizer,
+                    .flags = flags,
+                    .match = pcre2_match_data_create(1, NULL),
+                    .limits = pcre2_match_context_create(NULL)};
+    gantry_status status = encode_all(&self, (span){text, bytes});
+    pcre2_match_data_free(self.match);
+    pcre2_match_context_free(self.limits);
+    merger_free(&self.words);
+    if (status != GANTRY_OK) {
+        free(self.tokens.items);
+        return status;
+    }
+    *tokens = self.tokens.items;
+    *count = self.tokens.count;
+    return GANTRY_OK;
+}

@@ -1,0 +1,213 @@
+/* Builds a tokenizer from what its readers find. */
+#include "models/text/tokenizer.h"
+
+#include "models/files/mapping.h"
+#include "models/text/letters.h"
+
+#include <strings.h>
+
+#define MAX_TEXT_BYTES ((size_t)1 << 28)
+#define MAX_TRIE_NODES ((size_t)1 << 20)
+
+/* Unicode's White_Space; PCRE2's \s would also take U+180E. */
+#define WHITE "\\t-\\r\\x{85}\\p{Z}"
+#define SPACES "[" WHITE "]+(?![^" WHITE "])|[" WHITE "]+"
+#define SYMBOLS " ?[^" WHITE "\\p{L}\\p{N}]+"
+
+static const char *const pattern_sources[] = {
+    [SPLIT_DIGIT] = "\\p{N}",
+    [SPLIT_NUMBER] = "\\p{N}+",
+    [SPLIT_GPT2] = "'(?:[stmd]|re|ve|ll)| ?\\p{L}+| ?\\p{N}+|" SYMBOLS "|" SPACES,
+    [SPLIT_LLAMA3] = "'(?i:[stmd]|re|ve|ll)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|\\p{N}{1,3}|" SYMBOLS
+                     "[\\r\\n]*|[" WHITE "]*[\\r\\n]+|" SPACES,
+};
+
+/* The key under which a spelling is stored, or would be: the first after its hash that fits. */
+static uint64_t word_key(const gantry_tokenizer *self, span spelled, int32_t *token)
+{
+    for (uint64_t key = table_hash(&self->words, spelled);; key++) {
+        *token = (int32_t)table_get(&self->words, key) - 1;
+        if (*token == NO_TOKEN) {
+            return key;
+        }
+        span text = token_text(self, *token);
+        if (text.size == spelled.size && memcmp(text.data, spelled.data, text.size) == 0) {
+            return key;
+        }
+    }
+}
+
+int32_t tokenizer_find(const gantry_tokenizer *self, span spelled)
+{
+    int32_t token = NO_TOKEN;
+    word_key(self, spelled, &token);
+    return token;
+}
+
+int32_t tokenizer_find_byte(const gantry_tokenizer *self, int byte)
+{
+    char spelled[2];
+    size_t size = spell((span){&(char){(char)byte}, 1}, spelled);
+    return tokenizer_find(self, (span){spelled, size});
+}
+
+static gantry_status add_to_trie(table *trie, uint64_t root, span text, int32_t token)
+{
+    uint64_t node = root;
+    if (trie->count > MAX_TRIE_NODES) {
+        return FAIL(GANTRY_ERROR_LIMIT, "the added tokens are past the limit of %zu bytes",
+                    MAX_TRIE_NODES);
+    }
+    for (size_t i = 0; i < text.size; i++) {
+        uint64_t key = trie_key(node, (uint8_t)text.data[i]);
+        node = table_get(trie, key);
+        if (node == 0) {
+            node = trie->count + 2;
+            TRY(table_put(trie, key, node));
+        }
+    }
+    return table_put(trie, trie_key(node, TRIE_END), (uint64_t)token + 1);
+}
+
+static gantry_status store_token(gantry_tokenizer *self, size_t token, span text, uint16_t flags)
+{
+    TRY(ARRAY_RESERVE(self->text, self->text.count + text.size));
+    TRY(ARRAY_RESERVE(self->tokens, token + 1));
+    while (self->tokens.count <= token) {
+        self->tokens.items[self->tokens.count++] = (token_entry){0};
+    }
+    self->tokens.items[token] =
+        (token_entry){(uint32_t)self->text.count, (uint16_t)text.size, flags};
+    memcpy(self->text.items + self->text.count, text.data, text.size);
+    self->text.count += text.size;
+    return GANTRY_OK;
+}
+
+gantry_status tokenizer_define(gantry_tokenizer *self, int64_t token, span text, uint16_t flags)
+{
+    if (token >= MAX_VOCABULARY || text.size > MAX_TOKEN_BYTES ||
+        self->text.count > MAX_TEXT_BYTES) {
+        return FAIL(GANTRY_ERROR_LIMIT,
+                    "token %" PRId64
+                    " is past the limit of %d tokens, %d bytes each and %zu in all",
+                    token, MAX_VOCABULARY, MAX_TOKEN_BYTES, MAX_TEXT_BYTES);
+    }
+    if ((size_t)token < self->tokens.count && self->tokens.items[token].size > 0 &&
+        tokenizer_find(self, text) != token) {
+        return FAIL(GANTRY_ERROR_FILE, "token %" PRId64 " is both \"%.*s\" and \"%.*s\"", token,
+                    SHOW(token_text(self, (int32_t)token)), SHOW(text));
+    }
+    TRY(store_token(self, (size_t)token, text, flags));
+    if ((flags & TOKEN_ADDED) != 0) {
+        TRY(add_to_trie(&self->added, (flags & TOKEN_LATE) != 0, text, (int32_t)token));
+    }
+    int32_t earlier = NO_TOKEN;
+    uint64_t key = word_key(self, text, &earlier);
+    return earlier == NO_TOKEN ? table_put(&self->words, key, (uint64_t)token + 1) : GANTRY_OK;
+}
+
+gantry_status tokenizer_add_merge(gantry_tokenizer *self, size_t rank, span left, span right)
+{
+    char joined[2 * MAX_TOKEN_BYTES];
+    int32_t first = tokenizer_find(self, left);
+    int32_t second = tokenizer_find(self, right);
+    int32_t result = NO_TOKEN;
+    if (first != NO_TOKEN && second != NO_TOKEN) {
+        memcpy(mempcpy(joined, left.data, left.size), right.data, right.size);
+        result = tokenizer_find(self, (span){joined, left.size + right.size});
+    }
+    if (result == NO_TOKEN) {
+        return FAIL(GANTRY_ERROR_FILE, "merge %zu, \"%.*s %.*s\", needs a token that is missing",
+                    rank, SHOW(left), SHOW(right));
+    }
+    return table_put(&self->merges, pair_of((uint64_t)first, second), pair_of(rank + 1, result));
+}
+
+gantry_status tokenizer_add_merge_line(gantry_tokenizer *self, size_t rank, span line)
+{
+    const char *space = memchr(line.data, ' ', line.size);
+    if (space == NULL) {
+        return FAIL(GANTRY_ERROR_FILE, "merge %zu, \"%.*s\", is not two tokens", rank, SHOW(line));
+    }
+    span left = {line.data, (size_t)(space - line.data)};
+    return tokenizer_add_merge(self, rank, left, span_from(line, left.size + 1));
+}
+
+gantry_status tokenizer_add_pattern(gantry_tokenizer *self, split_pattern pattern)
+{
+    if (self->pattern_count == MAX_PATTERNS) {
+        return FAIL(GANTRY_ERROR_LIMIT, "the limit is %d pre-tokenizers", MAX_PATTERNS);
+    }
+    int error = 0;
+    PCRE2_SIZE offset = 0;
+    pcre2_code *code = pcre2_compile((PCRE2_SPTR)pattern_sources[pattern], PCRE2_ZERO_TERMINATED,
+                                     PCRE2_UTF | PCRE2_UCP, &error, &offset, NULL);
+    if (code == NULL) {
+        return FAIL(GANTRY_ERROR_MEMORY, "PCRE2 could not compile a pattern: error %d", error);
+    }
+    pcre2_jit_compile(code, PCRE2_JIT_COMPLETE); /* where this fails, PCRE2 interprets */
+    self->patterns[self->pattern_count++] = code;
+    return GANTRY_OK;
+}
+
+gantry_status tokenizer_add_to_frame(gantry_tokenizer *self, token_frame *frame, int64_t token)
+{
+    if (token < 0 || (size_t)token >= self->tokens.count) {
+        return FAIL(GANTRY_ERROR_FILE, "a token to put around each text is not in the vocabulary");
+    }
+    if (frame->count == MAX_FRAME_TOKENS) {
+        return FAIL(GANTRY_ERROR_LIMIT, "the limit is %d tokens around a text", MAX_FRAME_TOKENS);
+    }
+    frame->tokens[frame->count++] = (int32_t)token;
+    return GANTRY_OK;
+}
+
+static gantry_status read_any(gantry_tokenizer *self, const char *path)
+{
+    if (path_is_folder(path)) {
+        char inner[PATH_MAX];
+        TRY(path_join(path, "tokenizer.json", inner));
+        return within("tokenizer.json", tokenizer_read_json(self, inner));
+    }
+    const char *suffix = strrchr(path, '.');
+    bool json = suffix != NULL && strcasecmp(suffix, ".json") == 0;
+    return json ? tokenizer_read_json(self, path) : tokenizer_read_gguf(self, path);
+}
+
+gantry_status gantry_tokenizer_open(const char *path, gantry_tokenizer **tokenizer)
+{
+    if (path == NULL || tokenizer == NULL) {
+        return FAIL_NULL();
+    }
+    gantry_tokenizer *self = calloc(1, sizeof *self);
+    if (self == NULL) {
+        return FAIL_MEMORY("a tokenizer");
+    }
+    atomic_init(&self->references, 1);
+    gantry_status status = read_any(self, path);
+    if (status != GANTRY_OK) {
+        gantry_tokenizer_release(self);
+        return within(path, status);
+    }
+    for (int byte = 0; byte < 256; byte++) {
+        self->byte_tokens[byte] = tokenizer_find_byte(self, byte);
+    }
+    *tokenizer = self;
+    return GANTRY_OK;
+}
+
+void gantry_tokenizer_release(gantry_tokenizer *tokenizer)
+{
+    if (tokenizer == NULL || atomic_fetch_sub(&tokenizer->references, 1) > 1) {
+        return;
+    }
+    for (size_t i = 0; i < tokenizer->pattern_count; i++) {
+        pcre2_code_free(tokenizer->patterns[i]);
+    }
+    free(tokenizer->text.items);
+    free(tokenizer->tokens.items);
+    free(tokenizer->words.slots);
+    free(tokenizer->merges.slots);
+    free(tokenizer->added.slots);
+    free(tokenizer);
+}

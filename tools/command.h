@@ -1,0 +1,116 @@
+/* What the subcommands share. Each returns a status, which main() reports. */
+#ifndef GANTRY_TOOLS_COMMAND_H
+#define GANTRY_TOOLS_COMMAND_H
+
+#include <gantry/models.h>
+
+#include <inttypes.h>
+#include <jansson.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Two outcomes that only the command has. */
+#define WRONG_USAGE ((gantry_status)100)
+#define HELP_SHOWN ((gantry_status)101)
+
+#define TRY(call)                                                                                  \
+    do {                                                                                           \
+        gantry_status tried = (call);                                                              \
+        if (tried != GANTRY_OK) {                                                                  \
+            return tried;                                                                          \
+        }                                                                                          \
+    } while (0)
+
+/* One run of a subcommand. main() releases the handles. */
+typedef struct invocation {
+    const struct command *command;
+    int argument_count;
+    char **arguments; /* from the subcommand's name on */
+    char **operands;  /* this and `json` are set by parse_options() */
+    bool json;
+    gantry_runtime *runtime;
+    gantry_model *model;
+    gantry_session *session;
+} invocation;
+
+typedef struct command {
+    const char *name;
+    const char *operands; /* their names, a space apart */
+    const char *summary;
+    gantry_status (*run)(invocation *call);
+} command;
+
+gantry_status run_bench(invocation *call);
+gantry_status run_conform(invocation *call);
+gantry_status run_devices(invocation *call);
+gantry_status run_generate(invocation *call);
+gantry_status run_plan(invocation *call);
+gantry_status run_random_model(invocation *call);
+gantry_status run_settings(invocation *call);
+
+/* ---- options.c ---- */
+
+/* One of the four pointers is set. A number outside the range is wrong usage. */
+typedef struct command_option {
+    const char *name;
+    const char *value_name;
+    const char *help;
+    char letter;
+    bool *flag;
+    const char **text;
+    int64_t *integer;
+    double *real;
+    double least;
+    double most;
+} command_option;
+
+#define TOKEN_COUNT(place, fewest) .integer = (place), .least = (fewest), .most = GANTRY_MAX_CONTEXT
+#define MAX_SEED 0x1p53 /* every JSON reader keeps these exact */
+
+/* Every subcommand also gets --json and --help. The list ends with a NULL name, or is NULL. */
+gantry_status parse_options(invocation *call, const command_option *options);
+
+/* ---- start.c ---- */
+
+gantry_status start_runtime(invocation *call);
+
+/* For the open model. */
+gantry_status start_session(invocation *call, int64_t context, int64_t batch);
+
+/* Appends any number of tokens, and shows progress after each batch. */
+gantry_status feed_session(invocation *call, const int32_t *tokens, int64_t count, int64_t batch,
+                           const float **logits);
+
+/* ---- output.c ---- */
+
+/* Writes valid UTF-8 with its control characters escaped, except line ends and tabs. An escape
+ * starts with `backslash`. */
+void print_text(FILE *stream, const char *text, size_t size, const char *backslash);
+
+/* As fprintf(), with everything escaped but a line end at the very end. */
+void print_line(FILE *stream, const char *format, ...) GANTRY_PRINTF(2, 3);
+
+/* A JSON string, with bytes that are not UTF-8 escaped. */
+json_t *json_text(const char *text);
+
+/* Both take over the value. A lack of memory travels as NULL, which print_json() reports. */
+void json_add(json_t **list, json_t *value);
+gantry_status print_json(json_t *value);
+
+/* A line at the terminal that the next replaces; none is written elsewhere. */
+void show_progress(const char *format, ...) GANTRY_PRINTF(1, 2);
+void clear_progress(void);
+
+typedef struct byte_text {
+    char text[16];
+} byte_text;
+
+byte_text show_bytes(uint64_t bytes);
+double seconds_now(void);
+
+/* ---- npy.c ---- */
+
+gantry_status write_npy(const char *path, const float *values, size_t count);
+
+#endif

@@ -1,0 +1,58 @@
+#include "tools/command.h"
+#include "tools/random/random.h"
+
+#include <strings.h>
+#include <unistd.h>
+
+/* After the first: SmolLM2 135M, Llama 3.2 1B and 3B, and Llama 3 8B. */
+static const random_shape shapes[] = {
+    {"tiny", 2, 256, 512, 4, 2, 1024, true},       {"135m", 30, 576, 1536, 9, 3, 49152, true},
+    {"1b", 16, 2048, 8192, 32, 8, 128256, true},   {"3b", 28, 3072, 8192, 24, 8, 128256, true},
+    {"8b", 32, 4096, 14336, 32, 8, 128256, false},
+};
+
+static void show_tensor(size_t tensor, size_t count)
+{
+    show_progress("writing tensor %zu of %zu", tensor, count);
+}
+
+static gantry_status write_model(const char *path, const random_shape *shape, const char *type,
+                                 int64_t seed)
+{
+    random_model model;
+    gantry_status status = random_model_describe(shape, type, (uint64_t)seed, &model);
+    if (status == GANTRY_OK) {
+        status = random_model_write(&model, path, show_tensor);
+        clear_progress();
+    }
+    random_model_free(&model);
+    return status == GANTRY_ERROR_ARGUMENT ? WRONG_USAGE : status;
+}
+
+gantry_status run_random_model(invocation *call)
+{
+    const char *name = "135m";
+    const char *type = "q8_0";
+    int64_t seed = 1;
+    bool force = false;
+    const command_option options[] = {
+        {"shape", "NAME", "tiny, 135m (default), 1b, 3b or 8b", .text = &name},
+        {"type", "NAME", "f32, f16, bf16, q8_0 (default), q4_0, q4_k, q4_k_m or q6_k",
+         .text = &type},
+        {"seed", "N", "for the weights (default: 1)", .integer = &seed, .most = MAX_SEED},
+        {"force", NULL, "replace the file if it exists", 'f', .flag = &force},
+        {0},
+    };
+    TRY(parse_options(call, options));
+    const char *path = call->operands[0];
+    if (!force && access(path, F_OK) == 0) {
+        return gantry_fail(GANTRY_ERROR_FILE, "%s exists; --force replaces it", path);
+    }
+    for (size_t i = 0; i < sizeof shapes / sizeof *shapes; i++) {
+        if (strcasecmp(name, shapes[i].name) == 0) {
+            TRY(write_model(path, &shapes[i], type, seed));
+            return call->json ? print_json(json_pack("{so}", "path", json_text(path))) : GANTRY_OK;
+        }
+    }
+    return gantry_fail(WRONG_USAGE, "unknown shape '%s' (known: tiny, 135m, 1b, 3b, 8b)", name);
+}
