@@ -1,0 +1,2 @@
+noinst_PROGRAMS += examples/mlp
+examples_mlp_LDADD = libgantry.la

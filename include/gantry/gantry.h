@@ -37,7 +37,7 @@ typedef struct gantry_plan gantry_plan;
 GANTRY_API const char *gantry_version(void);
 
 /* Frees a runtime, tensor, graph, scheduler or plan. NULL is ignored. */
-GANTRY_API void gantry_release(void *handle);
+GANTRY_API void gantry_release(void *object);
 
 /* ---- Errors ---- */
 

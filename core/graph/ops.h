@@ -1,0 +1,50 @@
+/* The table of ops: everything that the core knows of each. */
+#ifndef CORE_GRAPH_OPS_H
+#define CORE_GRAPH_OPS_H
+
+#include "core/graph/graph.h"
+
+enum { MAX_NODE_INPUTS = 4 };
+
+/* Sets the dtype and shape of `draft`, which start as those of its first input, and broadcasts its
+ * inputs. Returns what is wrong with them, or NULL. */
+typedef const char *shape_rule(gantry_graph *graph, gantry_value *draft);
+
+/* Builds the same result from simpler ops. */
+typedef gantry_value *decomposition(gantry_graph *graph, const gantry_value *composite);
+
+typedef struct op_entry {
+    gantry_op_info info;
+    shape_rule *shape;
+    double flops; /* for each element of its largest operand, or each term of a product */
+    decomposition *decompose;
+} op_entry;
+
+/* Takes the core's own ops too. */
+const op_entry *op_of(int op);
+
+/* Checks the inputs and appends the op. `attributes` may be NULL. */
+gantry_value *op_apply(gantry_graph *graph, int op, const gantry_attributes *attributes,
+                       size_t count, gantry_value *const *inputs);
+
+/* A row-major copy, even where gantry_cast() would return x itself. */
+gantry_value *op_copy(gantry_graph *graph, gantry_value *x, gantry_dtype dtype);
+
+static inline bool is_elementwise(int op)
+{
+    return op_of(op)->info.op_class == GANTRY_CLASS_ELEMENTWISE;
+}
+
+/* The seconds that a device needs for a value at its bounds: by arithmetic or by memory traffic,
+ * whichever takes longer. */
+double op_seconds(const gantry_value *value, const gantry_capabilities *device);
+
+bool broadcasts_to(const view *from, const view *to);
+
+shape_rule shape_same, shape_map, shape_compare, shape_select, shape_reduce, shape_gather,
+    shape_scatter, shape_update, shape_matmul, shape_norm, shape_rope, shape_attention;
+
+decomposition decompose_relu, decompose_sigmoid, decompose_silu, decompose_gelu, decompose_softmax,
+    decompose_rms_norm, decompose_layer_norm, decompose_rope, decompose_attention;
+
+#endif

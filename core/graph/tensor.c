@@ -1,0 +1,125 @@
+#include "core/graph/tensor.h"
+
+#include "core/base/status.h"
+#include "core/graph/dtype.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void destroy_tensor(void *object)
+{
+    gantry_tensor *tensor = object;
+    if (tensor->info.release) {
+        tensor->info.release(tensor->info.context);
+    }
+}
+
+/* Sets the caller's strides, and counts the elements from the lowest to the highest. */
+static gantry_status apply_strides(const int64_t *strides, view *of, int64_t *span)
+{
+    *span = 1;
+    for (int axis = 0; axis < of->rank; axis++) {
+        if (of->shape[axis] == 1) {
+            continue;
+        }
+        int64_t reach;
+        if (__builtin_mul_overflow(strides[axis], of->shape[axis] - 1, &reach) ||
+            reach < -MAX_ELEMENTS || reach > MAX_ELEMENTS) {
+            return FAIL(GANTRY_ERROR_LIMIT, "stride %" PRId64 " overflows the tensor's size",
+                        strides[axis]);
+        }
+        of->strides[axis] = strides[axis];
+        of->offset += reach < 0 ? -reach : 0;
+        *span += llabs(reach);
+    }
+    return GANTRY_OK;
+}
+
+static gantry_status measure(const gantry_tensor_info *info, view *of, size_t *bytes)
+{
+    const gantry_dtype_info *type = gantry_dtype_describe(info->dtype);
+    if (!type) {
+        return FAIL(GANTRY_ERROR_ARGUMENT, "%d is not a dtype", (int)info->dtype);
+    }
+    TRY(view_from_shape(NULL, info->rank, info->shape, of));
+    int64_t span = view_elements(NULL, of);
+    if (type->block_values > 1 &&
+        (info->strides || !of->rank || of->shape[of->rank - 1] % type->block_values)) {
+        return FAIL(GANTRY_ERROR_SHAPE,
+                    "a %s tensor has no strides, and a last extent that is a multiple of %u",
+                    type->name, type->block_values);
+    }
+    if (span && info->strides) {
+        TRY(apply_strides(info->strides, of, &span));
+    }
+    if (span && !info->data) {
+        return FAIL(GANTRY_ERROR_ARGUMENT, "the tensor's data is NULL");
+    }
+    *bytes = (size_t)span / type->block_values * type->block_bytes;
+    return GANTRY_OK;
+}
+
+gantry_status gantry_tensor_create(const gantry_tensor_info *info, gantry_tensor **tensor)
+{
+    REQUIRE(info);
+    REQUIRE(tensor);
+    if (info->struct_size < sizeof *info) {
+        return FAIL(GANTRY_ERROR_ARGUMENT, "gantry_tensor_info's struct_size is not set");
+    }
+    view shape;
+    size_t bytes;
+    TRY(measure(info, &shape, &bytes));
+    bool dense = dtype_in(info->dtype, GANTRY_DTYPES_DENSE);
+    if (dense && (uintptr_t)info->data % dtype_bytes(info->dtype)) {
+        return FAIL(GANTRY_ERROR_ARGUMENT, "%s data must be aligned to %zu bytes",
+                    dtype_name(info->dtype), dtype_bytes(info->dtype));
+    }
+    gantry_tensor *created = handle_create(sizeof *created, destroy_tensor);
+    if (!created) {
+        return OUT_OF_MEMORY();
+    }
+    created->view = shape;
+    created->info = *info;
+    created->info.struct_size = sizeof *info;
+    created->info.shape = created->view.shape;
+    created->info.strides = dense ? created->view.strides : NULL;
+    created->lowest = info->data;
+    if (shape.offset) {
+        created->lowest -= (size_t)shape.offset * dtype_bytes(info->dtype);
+    }
+    created->bytes = bytes;
+    *tensor = created;
+    return GANTRY_OK;
+}
+
+const gantry_tensor_info *gantry_tensor_describe(const gantry_tensor *tensor)
+{
+    return tensor ? &tensor->info : NULL;
+}
+
+gantry_status tensor_copy(gantry_dtype dtype, int rank, const int64_t *shape, const void *data,
+                          gantry_tensor **tensor)
+{
+    gantry_tensor_info info = {.struct_size = sizeof info,
+                               .dtype = dtype,
+                               .rank = rank,
+                               .shape = shape,
+                               .data = (void *)data,
+                               .release = free};
+    view checked;
+    size_t bytes;
+    TRY(measure(&info, &checked, &bytes));
+    info.context = info.data = malloc(bytes + 1);
+    if (!info.data) {
+        return FAIL(GANTRY_ERROR_MEMORY, "cannot allocate %zu bytes for a constant", bytes);
+    }
+    if (bytes) {
+        memcpy(info.data, data, bytes);
+    }
+    gantry_status status = gantry_tensor_create(&info, tensor);
+    if (status != GANTRY_OK) {
+        free(info.data);
+    }
+    return status;
+}

@@ -1,0 +1,20 @@
+/* A tensor's description never changes, so it may be shared among threads. */
+#ifndef CORE_GRAPH_TENSOR_H
+#define CORE_GRAPH_TENSOR_H
+
+#include "core/base/handle.h"
+#include "core/graph/view.h"
+
+struct gantry_tensor {
+    handle handle;
+    gantry_tensor_info info;
+    view view;    /* from `lowest` */
+    char *lowest; /* the first of the bytes that it spans, whatever the strides' signs */
+    size_t bytes;
+};
+
+/* A tensor that owns a copy of row-major data. */
+gantry_status tensor_copy(gantry_dtype dtype, int rank, const int64_t *shape, const void *data,
+                          gantry_tensor **tensor);
+
+#endif

@@ -1,0 +1,157 @@
+#include "core/plan/resident.h"
+
+#include "core/graph/dtype.h"
+#include "core/graph/formats.h"
+#include "core/graph/tensor.h"
+
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+
+static int compare_addresses(const void *a, const void *b)
+{
+    return ((uintptr_t)a > (uintptr_t)b) - ((uintptr_t)a < (uintptr_t)b);
+}
+
+static int compare_keys(const void *left, const void *right)
+{
+    const resident *a = left;
+    const resident *b = right;
+    if (a->tensor != b->tensor) {
+        return compare_addresses(a->tensor, b->tensor);
+    }
+    if (!a->tensor) {
+        return strcmp(a->state, b->state);
+    }
+    return a->pool != b->pool ? compare_addresses(a->pool, b->pool) : a->packed - b->packed;
+}
+
+resident *resident_find(const gantry_scheduler *scheduler, const gantry_value *source, pool *home,
+                        bool packed)
+{
+    resident key = {
+        .tensor = source->tensor, .packed = packed, .state = (char *)source->key, .pool = home};
+    resident *const *found = tfind(&key, &scheduler->residents, compare_keys);
+    return found ? *found : NULL;
+}
+
+static bool is_used_in_place(const gantry_tensor *tensor, const pool *home)
+{
+    return tensor && !home->owner && !block_format_of(tensor->info.dtype);
+}
+
+static uint64_t stored_bytes(const gantry_value *source, bool packed)
+{
+    const block_format *format =
+        source->tensor ? block_format_of(source->tensor->info.dtype) : NULL;
+    if (format && packed) {
+        return round_up((uint64_t)source->view.shape[0], GANTRY_TILE_ROWS) / GANTRY_TILE_ROWS *
+               gantry_layout_tile(&format->layout, source->view.shape[1]).bytes;
+    }
+    if (source->tensor && !format) {
+        return source->tensor->bytes;
+    }
+    return (uint64_t)view_elements(NULL, &source->view) * dtype_bytes(source->dtype);
+}
+
+uint64_t resident_footprint(const gantry_value *source, const pool *home, bool packed)
+{
+    return is_used_in_place(source->tensor, home)
+               ? 0
+               : round_up(larger(stored_bytes(source, packed), 1), GANTRY_ALIGNMENT);
+}
+
+static void destroy_resident(void *object)
+{
+    resident *gone = object;
+    if (gone->block && --gone->block->residents == 0) {
+        buffer_free(&gone->block->buffer);
+        free(gone->block);
+    }
+    gantry_release(gone->tensor);
+    free(gone->state);
+    free(gone);
+}
+
+gantry_status resident_create(gantry_scheduler *scheduler, const gantry_value *source, pool *home,
+                              bool packed, block **open, resident **created)
+{
+    resident *added = malloc(sizeof *added);
+    if (!added) {
+        return OUT_OF_MEMORY();
+    }
+    *added = (resident){.tensor = source->tensor ? handle_retain(source->tensor) : NULL,
+                        .packed = packed,
+                        .state = source->tensor ? NULL : strdup(source->key),
+                        .pool = home,
+                        .dtype = source->dtype,
+                        .shape = source->view,
+                        .bytes = stored_bytes(source, packed),
+                        .is_loaded = is_used_in_place(source->tensor, home)};
+    uint64_t footprint = resident_footprint(source, home, packed);
+    bool fits =
+        !added->is_loaded && *open && (*open)->bytes + footprint <= home->largest_allocation;
+    added->block = fits ? *open : calloc(1, sizeof(block));
+    if (added->block) {
+        added->block->residents++;
+    }
+    if (!added->block || !(added->tensor || added->state) ||
+        !tsearch(added, &scheduler->residents, compare_keys)) {
+        destroy_resident(added);
+        return OUT_OF_MEMORY();
+    }
+    added->offset = added->block->bytes;
+    added->block->bytes += footprint;
+    if (added->tensor && added->is_loaded) {
+        added->block->buffer.handle = added->tensor->lowest;
+    } else {
+        *open = added->block;
+    }
+    *created = added;
+    return GANTRY_OK;
+}
+
+void resident_release(gantry_scheduler *scheduler, resident *used)
+{
+    if (--used->plans == 0 && !(used->state && used->is_loaded)) {
+        tdelete(used, &scheduler->residents, compare_keys);
+        destroy_resident(used);
+    }
+}
+
+typedef struct state_list {
+    arena memory;
+    list states;
+    gantry_status status;
+} state_list;
+
+static void collect_state(const void *node, VISIT visit, void *context)
+{
+    state_list *found = context;
+    resident *candidate = *(resident *const *)node;
+    if ((visit == postorder || visit == leaf) && candidate->state && found->status == GANTRY_OK) {
+        found->status = list_append(&found->states, &found->memory, candidate);
+    }
+}
+
+gantry_status residents_clear_state(gantry_scheduler *scheduler)
+{
+    state_list found = {0};
+    twalk_r(scheduler->residents, collect_state, &found);
+    for (size_t i = 0; i < found.states.count && found.status == GANTRY_OK; i++) {
+        resident *state = found.states.items[i];
+        state->is_loaded = false;
+        state->is_spoiled = true; /* until the zeros are in */
+    }
+    if (found.status == GANTRY_OK) {
+        found.status = residents_load(scheduler->client.runtime, &found.states);
+    }
+    arena_free(&found.memory);
+    return found.status;
+}
+
+void residents_free(gantry_scheduler *scheduler)
+{
+    tdestroy(scheduler->residents, destroy_resident);
+    scheduler->residents = NULL;
+}

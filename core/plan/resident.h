@@ -1,0 +1,56 @@
+/* Constants and state: the data that stays in a pool between runs, shared by a scheduler's plans.
+ * A constant stays while some plan uses it, and state until the scheduler ends. */
+#ifndef CORE_PLAN_RESIDENT_H
+#define CORE_PLAN_RESIDENT_H
+
+#include "core/graph/graph.h"
+#include "core/plan/scheduler.h"
+
+/* One allocation that holds several residents, or a caller's tensor that is used where it lies. */
+typedef struct block {
+    buffer buffer; /* for a caller's tensor, only the handle */
+    uint64_t bytes;
+    size_t residents;
+    size_t listed_in; /* the planning run whose buffer table has it, at `table_index` */
+    uint32_t table_index;
+} block;
+
+typedef struct resident {
+    /* The key: a constant in one pool and form, or the name of a state, which has one home. */
+    gantry_tensor *tensor; /* retained */
+    bool packed;
+    char *state;
+    pool *pool;
+
+    gantry_dtype dtype; /* of a state */
+    view shape;
+    uint64_t bytes;
+    block *block;
+    uint64_t offset;
+    bool is_loaded;
+    bool is_spoiled; /* a state that a failed run wrote */
+    size_t plans;
+    size_t listed_in; /* the planning run that last counted it */
+} resident;
+
+/* `source` is a constant or a state. A state is found whatever `home` and `packed` are. */
+resident *resident_find(const gantry_scheduler *scheduler, const gantry_value *source, pool *home,
+                        bool packed);
+
+/* The memory that it would take; 0 for a constant that is used where it lies. */
+uint64_t resident_footprint(const gantry_value *source, const pool *home, bool packed);
+
+/* Adds a resident, not yet loaded, at the end of `*open`, or of a new block that replaces it. */
+gantry_status resident_create(gantry_scheduler *scheduler, const gantry_value *source, pool *home,
+                              bool packed, block **open, resident **created);
+
+/* One plan fewer uses it. */
+void resident_release(gantry_scheduler *scheduler, resident *used);
+
+/* Allocates and fills those of `residents` that are not loaded. */
+gantry_status residents_load(gantry_runtime *runtime, const list *residents);
+
+gantry_status residents_clear_state(gantry_scheduler *scheduler);
+void residents_free(gantry_scheduler *scheduler);
+
+#endif

@@ -1,0 +1,152 @@
+#include "core/runtime/device.h"
+
+#include "core/runtime/runtime.h"
+
+#include <gantry/layout.h>
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+#include <strings.h>
+
+enum { MOST_DEVICES = 1024 }; /* of one plugin */
+
+static bool is_rate(double figure)
+{
+    return figure >= 0 && isfinite(figure);
+}
+
+gantry_status device_add(plugin *source, const gantry_capabilities *capabilities, void *context)
+{
+    REQUIRE(capabilities);
+    gantry_capabilities known = {0};
+    memcpy(&known, capabilities, smaller(capabilities->struct_size, sizeof known));
+    if (source->probed || source->devices.count == MOST_DEVICES) {
+        return FAIL(GANTRY_ERROR_STATE, "up to %d devices may be added, during probe",
+                    MOST_DEVICES);
+    }
+    if (!known.description || (unsigned)known.kind > GANTRY_DEVICE_SOFTWARE ||
+        !is_rate(known.flops) || !is_rate(known.bytes_per_second)) {
+        return FAIL(GANTRY_ERROR_DEVICE,
+                    "a device needs a struct_size, a description, a known kind and finite rates");
+    }
+    known.struct_size = sizeof known;
+
+    gantry_runtime *runtime = source->runtime;
+    device *added = ARENA_NEW(&runtime->memory, device, 1);
+    const char *name =
+        arena_format(&runtime->memory, "%s:%zu", source->name, source->devices.count);
+    if (!added || !name) {
+        return OUT_OF_MEMORY();
+    }
+    *added = (device){
+        .name = name,
+        .capabilities = known,
+        .plugin = source,
+        .index = (int)source->devices.count,
+        .context = context,
+        .pool = source->table.allocate ? &added->own_pool : &runtime->host_pool,
+        .own_pool = {runtime, added, name, 0,
+                     known.largest_allocation ? known.largest_allocation : UINT64_MAX, 0},
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+    };
+    for (const char *const *layout = known.layouts; layout && *layout; layout++) {
+        added->reads_packed |= strcmp(*layout, GANTRY_LAYOUT_NAME) == 0;
+    }
+    return list_append(&source->devices, &runtime->memory, added);
+}
+
+bool device_is_fallback(const device *candidate)
+{
+    return strcmp(candidate->plugin->name, FALLBACK_BACKEND) == 0;
+}
+
+bool same_hardware(const device *a, const device *b)
+{
+    static const uint8_t unknown[sizeof a->capabilities.uuid];
+    const gantry_capabilities *left = &a->capabilities;
+    const gantry_capabilities *right = &b->capabilities;
+    /* One API may list several partitions of a card, all at one address. */
+    bool same_address = a->plugin != b->plugin && left->pci_address && right->pci_address &&
+                        strcasecmp(left->pci_address, right->pci_address) == 0;
+    return same_address || (memcmp(left->uuid, unknown, sizeof unknown) != 0 &&
+                            memcmp(left->uuid, right->uuid, sizeof unknown) == 0);
+}
+
+void device_lock(device *target)
+{
+    pthread_mutex_lock(&target->lock);
+}
+
+void device_unlock(device *target)
+{
+    pthread_mutex_unlock(&target->lock);
+}
+
+gantry_status device_result(const device *target, gantry_status status)
+{
+    return status == GANTRY_OK ? status
+                               : FAIL(status, "%s: %s", target->name, gantry_error_message());
+}
+
+gantry_status device_open(device *target)
+{
+    const plugin *source = target->plugin;
+    gantry_status status = GANTRY_OK;
+    device_lock(target);
+    if (!target->is_open) {
+        trace_step(&source->runtime->log, "open %s", target->name);
+        uint64_t available = target->capabilities.memory_bytes;
+        if (source->table.open) {
+            status = device_result(target, source->table.open(target->context, &available));
+        }
+        bool is_unknown = !available && !target->capabilities.memory_bytes;
+        target->own_pool.budget =
+            budget_for(source->runtime, source->name, target->index,
+                       smaller(is_unknown ? UINT64_MAX : available, TOO_MANY_BYTES - 1));
+        target->is_open = status == GANTRY_OK;
+    }
+    device_unlock(target);
+    return status;
+}
+
+void device_close(device *target)
+{
+    if (target->is_open && target->plugin->table.close) {
+        trace_step(&target->plugin->runtime->log, "close %s", target->name);
+        target->plugin->table.close(target->context);
+    }
+    target->is_open = false;
+}
+
+gantry_status device_copy(device *target, const gantry_copy *copy, gantry_event *done)
+{
+    if (!copy->bytes) {
+        return GANTRY_OK;
+    }
+    trace_step(&target->plugin->runtime->log, "copy %" PRIu64 " bytes %s %s", copy->bytes,
+               copy->direction == GANTRY_TO_DEVICE ? "to" : "from", target->name);
+    gantry_event event = {copy->queue, 0};
+    TRY(device_result(target, target->plugin->table.copy(target->context, copy, &event)));
+    *done = event.ticket ? event : *done;
+    return GANTRY_OK;
+}
+
+gantry_status device_wait(device *target, gantry_event event)
+{
+    const gantry_plugin *table = &target->plugin->table;
+    return event.ticket && table->wait
+               ? device_result(target, table->wait(target->context, event, UINT64_MAX))
+               : GANTRY_OK;
+}
+
+gantry_status device_drain(device *target, gantry_event event, gantry_status status)
+{
+    if (status == GANTRY_OK) {
+        return device_wait(target, event);
+    }
+    char first_message[MESSAGE_BYTES];
+    snprintf(first_message, sizeof first_message, "%s", gantry_error_message());
+    device_wait(target, event);
+    return FAIL(status, "%s", first_message);
+}

@@ -1,0 +1,45 @@
+/* A device that a plugin reported. */
+#ifndef CORE_RUNTIME_DEVICE_H
+#define CORE_RUNTIME_DEVICE_H
+
+#include "core/runtime/memory.h"
+#include "core/runtime/plugin.h"
+
+#include <pthread.h>
+
+struct device {
+    const char *name;
+    gantry_capabilities capabilities;
+    plugin *plugin;
+    int index;
+    void *context;
+    bool reads_packed;
+    pool *pool; /* its own, whose budget is known once it is open, or the host's */
+    pool own_pool;
+    pthread_mutex_t lock; /* held for each call into the plugin, and until queued work is done */
+    bool is_open;
+};
+
+gantry_status device_add(plugin *source, const gantry_capabilities *capabilities, void *context);
+
+bool device_is_fallback(const device *candidate);
+bool same_hardware(const device *a, const device *b);
+
+/* Opens it, unless it is open. Takes its lock. */
+gantry_status device_open(device *target);
+void device_close(device *target);
+
+void device_lock(device *target);
+void device_unlock(device *target);
+
+/* Passes on the result of a call into the plugin, with the device's name before a message. */
+gantry_status device_result(const device *target, gantry_status status);
+
+/* With the lock held. A copy sets `done` only if it is still running. */
+gantry_status device_copy(device *target, const gantry_copy *copy, gantry_event *done);
+gantry_status device_wait(device *target, gantry_event event);
+
+/* Waits so that nothing is left in flight, and returns `status` unless that was a success. */
+gantry_status device_drain(device *target, gantry_event event, gantry_status status);
+
+#endif

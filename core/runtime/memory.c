@@ -1,0 +1,160 @@
+#include "core/runtime/memory.h"
+
+#include "core/runtime/runtime.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+/* From here on, host memory is mapped: it is zero without being touched, and goes back at once. */
+enum { MAPPED_BYTES = 256 << 10 };
+
+typedef struct budget {
+    term device;
+    uint64_t bytes;
+} budget;
+
+gantry_status budgets_read(gantry_runtime *runtime)
+{
+    const char *text = settings_value(&runtime->settings, NULL, "MEMORY");
+    char *rest = arena_format(&runtime->memory, "%s", text ? text : "");
+    if (!rest) {
+        return OUT_OF_MEMORY();
+    }
+    for (char *amount; (amount = next_field(&rest, ","));) {
+        budget next;
+        char *name = strsep(&amount, "=");
+        name = next_field(&name, "");
+        amount = next_field(&amount, "");
+        if (!name || !amount || !term_parse(name, &next.device) ||
+            !parse_bytes(amount, &next.bytes)) {
+            return FAIL(GANTRY_ERROR_SETTING,
+                        "GANTRY_MEMORY is \"%s\"; use a list like cuda:0=3GiB,cpu=500MB", text);
+        }
+        TRY(list_append(&runtime->budgets, &runtime->memory,
+                        arena_copy(&runtime->memory, &next, sizeof next)));
+    }
+    return GANTRY_OK;
+}
+
+uint64_t budget_for(const gantry_runtime *runtime, const char *backend, int index,
+                    uint64_t available)
+{
+    for (size_t i = 0; i < runtime->budgets.count; i++) {
+        const budget *limit = runtime->budgets.items[i];
+        if (term_matches(&limit->device, backend, index)) {
+            available = smaller(available, limit->bytes);
+        }
+    }
+    return available;
+}
+
+uint64_t pool_room(const pool *memory)
+{
+    return memory->budget - atomic_load(&memory->used);
+}
+
+static gantry_status reserve(pool *from, uint64_t bytes)
+{
+    uint64_t used = atomic_load(&from->used);
+    do {
+        if (bytes > from->budget - used) {
+            return FAIL(GANTRY_ERROR_MEMORY,
+                        "cannot allocate %" PRIu64 " bytes on %s: %" PRIu64 " of its %" PRIu64
+                        " are free",
+                        bytes, from->name, from->budget - used, from->budget);
+        }
+    } while (!atomic_compare_exchange_weak(&from->used, &used, used + bytes));
+    return GANTRY_OK;
+}
+
+static gantry_status allocate_on_host(uint64_t bytes, void **address)
+{
+    void *memory;
+    if (bytes < MAPPED_BYTES) {
+        memory = aligned_alloc(GANTRY_ALIGNMENT, bytes);
+        memory = memory ? memset(memory, 0, bytes) : MAP_FAILED;
+    } else {
+        memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    }
+    if (memory == MAP_FAILED) {
+        return FAIL(GANTRY_ERROR_MEMORY, "cannot allocate %" PRIu64 " bytes on the host: %s", bytes,
+                    strerror(errno));
+    }
+    if (bytes >= MAPPED_BYTES) {
+        madvise(memory, bytes, MADV_HUGEPAGE); /* far fewer page faults while weights load */
+    }
+    *address = memory;
+    return GANTRY_OK;
+}
+
+static device *allocator_of(const buffer *allocated)
+{
+    return allocated->pinner ? allocated->pinner : allocated->pool->owner;
+}
+
+static gantry_memory_kind kind_of(const buffer *allocated)
+{
+    return allocated->pinner ? GANTRY_MEMORY_PINNED : GANTRY_MEMORY_DEVICE;
+}
+
+static gantry_status allocate(pool *from, device *pinner, uint64_t bytes, buffer *allocated)
+{
+    buffer result = {from, pinner, NULL, round_up(larger(bytes, 1), GANTRY_ALIGNMENT)};
+    TRY(reserve(from, result.bytes));
+    trace_step(&from->runtime->log, "allocate %" PRIu64 " bytes on %s", result.bytes, from->name);
+    device *allocator = allocator_of(&result);
+    gantry_status status;
+    if (allocator) {
+        device_lock(allocator);
+        status = device_result(
+            allocator, allocator->plugin->table.allocate(allocator->context, kind_of(&result),
+                                                         result.bytes, &result.handle));
+        device_unlock(allocator);
+    } else {
+        status = allocate_on_host(result.bytes, &result.handle);
+    }
+    if (status == GANTRY_OK) {
+        *allocated = result;
+    } else {
+        atomic_fetch_sub(&from->used, result.bytes);
+    }
+    return status;
+}
+
+gantry_status buffer_allocate(pool *from, uint64_t bytes, buffer *allocated)
+{
+    return allocate(from, NULL, bytes, allocated);
+}
+
+gantry_status buffer_allocate_pinned(pool *host, device *reader, uint64_t bytes, buffer *allocated)
+{
+    /* Pinned memory is scarce, and only quicker. */
+    if (reader && allocate(host, reader, bytes, allocated) == GANTRY_OK) {
+        return GANTRY_OK;
+    }
+    return allocate(host, NULL, bytes, allocated);
+}
+
+void buffer_free(buffer *allocated)
+{
+    if (!allocated->pool) {
+        return;
+    }
+    trace_step(&allocated->pool->runtime->log, "free %" PRIu64 " bytes on %s", allocated->bytes,
+               allocated->pool->name);
+    device *allocator = allocator_of(allocated);
+    if (allocator) {
+        device_lock(allocator);
+        allocator->plugin->table.free(allocator->context, kind_of(allocated), allocated->handle);
+        device_unlock(allocator);
+    } else if (allocated->bytes < MAPPED_BYTES) {
+        free(allocated->handle);
+    } else {
+        munmap(allocated->handle, allocated->bytes);
+    }
+    atomic_fetch_sub(&allocated->pool->used, allocated->bytes);
+    *allocated = (buffer){0};
+}

@@ -1,0 +1,203 @@
+#include "core/runtime/runtime.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+enum { MOST_THREADS = 1024 };
+
+/* A forked child has the parent's locks, but neither its threads nor its GPU contexts. */
+static bool is_inherited(const gantry_runtime *runtime)
+{
+    return runtime->process != getpid();
+}
+
+gantry_status runtime_enter(gantry_runtime *runtime)
+{
+    if (is_inherited(runtime)) {
+        return FAIL(GANTRY_ERROR_STATE,
+                    "the runtime belongs to the parent process; create one after the fork");
+    }
+    if (!atomic_load(&runtime->stopping)) {
+        pthread_rwlock_rdlock(&runtime->gate);
+        if (!runtime->stopped) {
+            return GANTRY_OK;
+        }
+        runtime_leave(runtime);
+    }
+    return FAIL(GANTRY_ERROR_STATE, "the runtime has been shut down");
+}
+
+void runtime_leave(gantry_runtime *runtime)
+{
+    pthread_rwlock_unlock(&runtime->gate);
+}
+
+void client_join(client *self, gantry_runtime *runtime, void (*let_go)(void *self))
+{
+    self->runtime = handle_retain(runtime);
+    self->let_go = let_go;
+    pthread_mutex_lock(&runtime->lock);
+    self->is_listed = true;
+    self->older = runtime->newest_client;
+    if (self->older) {
+        self->older->newer = self;
+    }
+    runtime->newest_client = self;
+    pthread_mutex_unlock(&runtime->lock);
+}
+
+static void dismiss(client *self)
+{
+    gantry_runtime *runtime = self->runtime;
+    pthread_mutex_lock(&runtime->lock);
+    *(self->newer ? &self->newer->older : &runtime->newest_client) = self->older;
+    if (self->older) {
+        self->older->newer = self->newer;
+    }
+    self->is_listed = false;
+    pthread_mutex_unlock(&runtime->lock);
+    self->let_go(self);
+}
+
+void client_leave(client *self)
+{
+    gantry_runtime *runtime = self->runtime;
+    if (!is_inherited(runtime)) {
+        pthread_rwlock_rdlock(&runtime->gate);
+        if (self->is_listed) {
+            dismiss(self);
+        }
+        runtime_leave(runtime);
+    }
+    gantry_release(runtime);
+}
+
+static void take_down(gantry_runtime *runtime)
+{
+    trace_step(&runtime->log, "shut down");
+    while (runtime->newest_client) {
+        dismiss(runtime->newest_client);
+    }
+    for (size_t i = runtime->plugins.count; i-- > 0;) {
+        const plugin *source = runtime->plugins.items[i];
+        for (size_t j = source->devices.count; j-- > 0;) {
+            device_close(source->devices.items[j]);
+        }
+    }
+    trace_step(&runtime->log, "join workers");
+    team_stop(runtime->team);
+    plugins_unload(runtime);
+    free(runtime->team);
+    trace_step(&runtime->log, "free topology");
+    topology_free(&runtime->topology);
+    trace_step(&runtime->log, "done");
+    logger_close(&runtime->log);
+}
+
+void gantry_runtime_shutdown(gantry_runtime *runtime)
+{
+    if (!runtime || is_inherited(runtime)) {
+        return;
+    }
+    atomic_store(&runtime->stopping, true);
+    /* Each call waits for the work that it queued, so with no call in progress all queues are
+     * empty. */
+    pthread_rwlock_wrlock(&runtime->gate);
+    if (!runtime->stopped) {
+        runtime->stopped = true;
+        take_down(runtime);
+    }
+    pthread_rwlock_unlock(&runtime->gate);
+}
+
+static void destroy_runtime(void *object)
+{
+    gantry_runtime *runtime = object;
+    gantry_runtime_shutdown(runtime);
+    arena_free(&runtime->memory);
+}
+
+static gantry_status choose_threads(gantry_runtime *runtime)
+{
+    const char *text = settings_value(&runtime->settings, NULL, "THREADS");
+    runtime->threads = (int)smaller((uint64_t)runtime->topology.default_threads, MOST_THREADS);
+    if (text && (!parse_count(text, MOST_THREADS, &runtime->threads) || !runtime->threads)) {
+        return FAIL(GANTRY_ERROR_SETTING, "GANTRY_THREADS is \"%s\"; use a number from 1 to %d",
+                    text, MOST_THREADS);
+    }
+    return team_create(&runtime->topology, runtime->threads, &runtime->team);
+}
+
+static gantry_status choose_cache_folder(gantry_runtime *runtime)
+{
+    /* The XDG specification has a relative XDG_CACHE_HOME ignored. */
+    const char *base = secure_getenv("XDG_CACHE_HOME");
+    bool has_xdg = base && *base == '/';
+    base = has_xdg ? base : secure_getenv("HOME");
+    runtime->cache_folder = settings_value(&runtime->settings, NULL, "CACHE_DIR");
+    if (runtime->cache_folder || !base || !*base) {
+        return GANTRY_OK;
+    }
+    runtime->cache_folder =
+        arena_format(&runtime->memory, "%s%s/gantry", base, has_xdg ? "" : "/.cache");
+    return runtime->cache_folder ? GANTRY_OK : OUT_OF_MEMORY();
+}
+
+/* What was asked for by name must be there now; other drivers can wait until a job needs them. */
+static gantry_status probe_required(gantry_runtime *runtime)
+{
+    plugin *fallback = plugin_find(runtime, FALLBACK_BACKEND);
+    if (fallback && fallback->library) {
+        TRY(plugin_probe(fallback));
+    }
+    list devices;
+    return runtime->backends.exclusive
+               ? selection_resolve(runtime, &runtime->backends, &runtime->memory, &devices)
+               : GANTRY_OK;
+}
+
+static gantry_status set_up(gantry_runtime *runtime, const gantry_runtime_options *options)
+{
+    TRY(settings_read(&runtime->settings, &runtime->memory, options->settings));
+    TRY(logger_open(&runtime->log, &runtime->settings, options));
+    TRY(selection_parse("GANTRY_BACKENDS", settings_value(&runtime->settings, NULL, "BACKENDS"),
+                        &runtime->memory, &runtime->backends));
+    TRY(budgets_read(runtime));
+    TRY(choose_cache_folder(runtime));
+
+    trace_step(&runtime->log, "probe topology");
+    TRY(topology_probe(&runtime->topology));
+    TRY(choose_threads(runtime));
+    uint64_t memory =
+        runtime->topology.memory_bytes ? runtime->topology.memory_bytes : TOO_MANY_BYTES - 1;
+    runtime->host_pool = (pool){
+        runtime, NULL, "host", budget_for(runtime, FALLBACK_BACKEND, 0, memory), UINT64_MAX, 0};
+
+    TRY(plugins_load(runtime));
+    TRY(settings_check_overrides(&runtime->settings));
+    runtime->settings.overrides = NULL;
+    return probe_required(runtime);
+}
+
+gantry_status gantry_runtime_create(const gantry_runtime_options *options, gantry_runtime **runtime)
+{
+    const gantry_runtime_options defaults = {.struct_size = sizeof defaults};
+    REQUIRE(runtime);
+    if (options && options->struct_size < sizeof defaults) {
+        return FAIL(GANTRY_ERROR_ARGUMENT, "gantry_runtime_options' struct_size is not set");
+    }
+    gantry_runtime *created = handle_create(sizeof *created, destroy_runtime);
+    if (!created) {
+        return OUT_OF_MEMORY();
+    }
+    created->process = getpid();
+    pthread_rwlock_init(&created->gate, NULL);
+    pthread_mutex_init(&created->lock, NULL);
+    gantry_status status = set_up(created, options ? options : &defaults);
+    if (status == GANTRY_OK) {
+        *runtime = created;
+    } else {
+        gantry_release(created);
+    }
+    return status;
+}

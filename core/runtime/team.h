@@ -1,0 +1,24 @@
+/* The worker threads, which run one parallel loop at a time.
+ *
+ * A loop waits for its items, never for its threads: when another process holds a worker's core,
+ * the rest of the team does that worker's share. */
+#ifndef CORE_RUNTIME_TEAM_H
+#define CORE_RUNTIME_TEAM_H
+
+#include "core/runtime/topology.h"
+
+#include <gantry/plugin.h>
+
+typedef struct team team;
+
+/* `threads` counts the caller. Workers start with the first loop. */
+gantry_status team_create(const topology *machine, int threads, team **created);
+
+/* See `parallel` in plugin.h. */
+void team_run(team *workers, size_t count, gantry_task *task, void *context);
+
+/* Joins the workers; later loops run on their caller, until the team is passed to free(). NULL is
+ * ignored. */
+void team_stop(team *workers);
+
+#endif

@@ -1,0 +1,35 @@
+/* What the machine offers this process: cores, NUMA nodes and memory. */
+#ifndef CORE_RUNTIME_TOPOLOGY_H
+#define CORE_RUNTIME_TOPOLOGY_H
+
+#include <gantry/gantry.h>
+
+#include <hwloc.h>
+
+typedef struct topology {
+    hwloc_topology_t machine;
+    hwloc_bitmap_t allowed; /* by affinity and cpuset */
+    hwloc_bitmap_t fast;    /* the allowed ones, without efficiency cores */
+    int cores;              /* physical, among the allowed */
+    int fast_cores;
+    int default_threads;
+    int numa_nodes;
+    uint64_t memory_bytes;
+    uint64_t l2_cache_bytes;
+    const char *processor;
+} topology;
+
+/* `found` starts zeroed, and needs topology_free() even after a failure. */
+gantry_status topology_probe(topology *found);
+
+/* The second half of the probe: `machine` and `allowed` are set. `quota` is in CPUs, or 0. */
+gantry_status topology_survey(topology *found, double quota);
+
+/* Where one of a team's threads should run: on fast cores, within one NUMA node. Neighbours share a
+ * node, as they share neighbouring data. Cores are left to the kernel, which sees other processes.
+ */
+bool topology_member_cpus(const topology *found, int member, int threads, hwloc_bitmap_t cpus);
+
+void topology_free(topology *found);
+
+#endif
