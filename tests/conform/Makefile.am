@@ -1,0 +1,10 @@
+check_LTLIBRARIES += tests/conform/gantry-plain.la
+tests_conform_gantry_plain_la_SOURCES = tests/conform/plain.c
+tests_conform_gantry_plain_la_LDFLAGS = $(MODULE_FLAGS) -rpath /nowhere
+tests_conform_gantry_plain_la_LIBADD = -lm
+
+check_PROGRAMS += tests/conform/conform
+TESTS += tests/conform/conform
+tests_conform_conform_SOURCES = tests/conform/conform.c
+tests_conform_conform_CFLAGS = $(TEST_CFLAGS)
+tests_conform_conform_LDADD = tools/conform/libconform.la $(TEST_LIBS)

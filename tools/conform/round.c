@@ -189,13 +189,16 @@ void run_round(twin *t, gantry_plan *plan, uint64_t wanted)
             bind(plan, t->outputs[i], twin_name(t, 'y', i), outputs[i]);
         }
     }
-    run_plan(t, plan);
+    /* We cannot see the plan's copies of the inputs, but a second run shows if they were spoilt. */
+    for (int runs = !bound && t->state_count == 0 ? 2 : 1; runs > 0; runs--) {
+        run_plan(t, plan);
+        for (int i = 0; i < t->output_count; i++) {
+            if (wanted >> i & 1) {
+                check_output(plan, t->outputs[i], twin_name(t, 'y', i), outputs[i]);
+            }
+        }
+    }
     for (int i = 0; i < input_count; i++) {
         check_input(t->inputs[i], twin_name(t, 'x', i), inputs[i]);
-    }
-    for (int i = 0; i < t->output_count; i++) {
-        if (wanted >> i & 1) {
-            check_output(plan, t->outputs[i], twin_name(t, 'y', i), outputs[i]);
-        }
     }
 }

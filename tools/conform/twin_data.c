@@ -25,7 +25,7 @@ static const struct {
 } block_factors[] = {{GANTRY_Q4_0, 0, 8},
                      {GANTRY_Q8_0, 0, 128},
                      {GANTRY_Q4_K, 0, 15 * 63},
-                     {GANTRY_Q4_K, 2, 63},
+                     {GANTRY_Q4_K, 2, 2 * 63},
                      {GANTRY_Q6_K, 208, 32 * 64}};
 
 static void seed_data(twin *t, int round)
