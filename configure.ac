@@ -1,5 +1,7 @@
 AC_PREREQ([2.69])
 AC_INIT([Gantry], [0.1.0], [], [gantry])
+dnl Autoconf keeps trying to delete a core dump, and here finds the folder of that name.
+rm () { command rm "$[]@" 2>&AS_MESSAGE_LOG_FD || test -d core; }
 AC_CONFIG_SRCDIR([include/gantry/gantry.h])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIRS([m4])
@@ -29,6 +31,9 @@ AM_CONDITIONAL([HAVE_CHECK], [test "$have_check" = yes])
 
 m4_include([models/configure.m4])
 m4_include([plugins/cpu/configure.m4])
+m4_include([plugins/common/configure.m4])
+m4_include([plugins/cuda/configure.m4])
+m4_include([plugins/opencl/configure.m4])
 
 AC_CONFIG_FILES([Makefile core/gantry.pc core/gantry-plugin.pc])
 AC_OUTPUT

@@ -112,7 +112,7 @@ gantry_status tensor_copy(gantry_dtype dtype, int rank, const int64_t *shape, co
     TRY(measure(&info, &checked, &bytes));
     info.context = info.data = malloc(bytes + 1);
     if (!info.data) {
-        return FAIL(GANTRY_ERROR_MEMORY, "cannot allocate %zu bytes for a constant", bytes);
+        return FAIL(GANTRY_ERROR_MEMORY, "out of host memory for %zu bytes", bytes);
     }
     if (bytes) {
         memcpy(info.data, data, bytes);

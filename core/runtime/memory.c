@@ -80,8 +80,8 @@ static gantry_status allocate_on_host(uint64_t bytes, void **address)
         memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     }
     if (memory == MAP_FAILED) {
-        return FAIL(GANTRY_ERROR_MEMORY, "cannot allocate %" PRIu64 " bytes on the host: %s", bytes,
-                    strerror(errno));
+        return FAIL(GANTRY_ERROR_MEMORY, "cannot allocate %" PRIu64 " bytes of host memory: %s",
+                    bytes, strerror(errno));
     }
     if (bytes >= MAPPED_BYTES) {
         madvise(memory, bytes, MADV_HUGEPAGE); /* far fewer page faults while weights load */

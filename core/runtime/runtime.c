@@ -149,6 +149,7 @@ static gantry_status probe_required(gantry_runtime *runtime)
     plugin *fallback = plugin_find(runtime, FALLBACK_BACKEND);
     if (fallback && fallback->library) {
         TRY(plugin_probe(fallback));
+        TRY(fallback->probe_status == GANTRY_ERROR_MEMORY ? OUT_OF_MEMORY() : GANTRY_OK);
     }
     list devices;
     return runtime->backends.exclusive
