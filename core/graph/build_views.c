@@ -8,7 +8,7 @@
 static bool begin(gantry_graph *graph, int op, size_t count, gantry_value **inputs,
                   gantry_value *draft)
 {
-    if (!graph_accepts(graph, op_of(op)->info.name, count, inputs)) {
+    if (!graph_accepts(graph, op_of(op)->info.name, count, inputs) || !inputs) {
         return false;
     }
     *draft = (gantry_value){.op = op, .input_count = count, .inputs = inputs};

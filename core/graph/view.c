@@ -133,7 +133,7 @@ bool view_reshape(const size_table *table, const view *from, view *to)
         return elements == view_elements(table, to);
     }
     factors source;
-    factors target;
+    factors target = {0};
     factorize(table, from, &source);
     factorize(table, to, &target);
     if (!restride(&source, &target)) {

@@ -40,9 +40,10 @@ static inline int64_t size_extent(int index)
     return -2 - (int64_t)index;
 }
 
+/* `table` may be NULL, here and below, for shapes without named sizes. */
 static inline int64_t extent_bound(const size_table *table, int64_t extent)
 {
-    return is_named(extent) ? table->sizes[size_index(extent)].bound : extent;
+    return table && is_named(extent) ? table->sizes[size_index(extent)].bound : extent;
 }
 
 /* Strides are those of the bounds; `offset` and strides count elements. */
@@ -53,7 +54,7 @@ typedef struct view {
     int64_t offset;
 } view;
 
-/* Checks a caller's shape and makes a row-major view of it. `table` may be NULL. */
+/* Checks a caller's shape and makes a row-major view of it. */
 gantry_status view_from_shape(const size_table *table, int rank, const int64_t *shape, view *made);
 
 void view_make_dense(const size_table *table, view *changed);

@@ -169,6 +169,7 @@ static gantry_status draft_body(planning *shared)
     /* The bound, then each power of two below it. */
     int64_t bucket = plan->specializing == GANTRY_FIXED ? 1 : plan->sizes[plan->specializing];
     TRY(add_variant(shared, bucket));
+    plan->current = body->variants.items[0];
     while (bucket > 1) {
         bucket = INT64_C(1) << (63 - __builtin_clzll((uint64_t)bucket - 1));
         TRY(add_variant(shared, bucket));
@@ -280,7 +281,6 @@ static gantry_status allocate_body(gantry_plan *plan)
     }
     TRY(residents_load(plan->client.runtime, &body->residents));
     publish(body, &memories);
-    plan->current = body->variants.items[0];
     return GANTRY_OK;
 }
 
