@@ -22,6 +22,9 @@ EXTRA_DIST = LICENSE README.md docs scripts
 
 include core/Makefile.am
 include plugins/cpu/Makefile.am
+include plugins/common/Makefile.am
+include plugins/cuda/Makefile.am
+include plugins/opencl/Makefile.am
 include models/Makefile.am
 include tools/conform/Makefile.am
 include tools/Makefile.am

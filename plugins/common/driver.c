@@ -1,0 +1,64 @@
+#include "driver.h"
+
+#include <dlfcn.h>
+#include <sched.h>
+#include <string.h>
+#include <time.h>
+
+/* A sleep overshoots by tens of microseconds, which matters only to short waits. */
+enum { SPIN_NS = 20 * 1000 * 1000, SLEEP_NS = 50 * 1000 };
+
+gantry_status gpu_load_library(const gantry_host *host, const char *file, const char *const *names,
+                               void *functions)
+{
+    host->trace(host, "load %s", file);
+    void *library = dlopen(file, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+    if (!library) {
+        return host->fail(GANTRY_ERROR_DEVICE, "cannot load %s: %s", file, dlerror());
+    }
+    gantry_status status = GANTRY_OK;
+    for (size_t i = 0; names[i] && status == GANTRY_OK; i++) {
+        void *function = dlsym(library, names[i]);
+        memcpy((char *)functions + (i * sizeof function), &function, sizeof function);
+        if (!function) {
+            status = host->fail(GANTRY_ERROR_DEVICE, "%s is too old: it lacks %s", file, names[i]);
+        }
+    }
+    dlclose(library);
+    return status;
+}
+
+static uint64_t now_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return ((uint64_t)now.tv_sec * 1000000000U) + (uint64_t)now.tv_nsec;
+}
+
+gantry_status gpu_wait(const gantry_host *host, uint64_t timeout_ns,
+                       gantry_status (*poll)(void *context), void *context)
+{
+    uint64_t start = now_ns();
+    gantry_status status;
+    while ((status = poll(context)) == GANTRY_ERROR_TIMEOUT) {
+        uint64_t waited = now_ns() - start;
+        if (waited >= timeout_ns) {
+            return host->fail(status, "the device is still working");
+        }
+        if (waited < SPIN_NS) {
+            sched_yield();
+        } else {
+            nanosleep(&(struct timespec){.tv_nsec = SLEEP_NS}, NULL);
+        }
+    }
+    return status;
+}
+
+gantry_status gpu_take_status(const gantry_host *host, volatile uint32_t *word)
+{
+    if (*word == 0) {
+        return GANTRY_OK;
+    }
+    *word = 0;
+    return host->fail(GANTRY_ERROR_INDEX, "an index of a gather or a scatter is out of range");
+}

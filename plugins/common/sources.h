@@ -1,0 +1,9 @@
+/* The files in kernels/, as text; embed.sh defines these. */
+#ifndef GANTRY_GPU_SOURCES_H
+#define GANTRY_GPU_SOURCES_H
+
+extern const char source_activations[], source_attention[], source_base[], source_fold[],
+    source_indexed[], source_map[], source_matvec[], source_normalize[], source_packed[],
+    source_step_dense[], source_step_packed[], source_tiled[], source_visible[];
+
+#endif

@@ -1,0 +1,10 @@
+dnl Only the toolkit's headers are needed here; its libraries are opened at run time.
+AC_ARG_VAR([CUDA_HOME], [the CUDA toolkit's folder (default: /usr/local/cuda)])
+AC_SUBST([CUDA_CPPFLAGS], ["-isystem ${CUDA_HOME:-/usr/local/cuda}/include"])
+GANTRY_GPU_PLUGIN([cuda], [CUDA], [the headers of CUDA 12 or later], [$CUDA_CPPFLAGS], [
+#include <cublasLt.h>
+#include <cuda.h>
+#include <nvrtc.h>
+#if CUDA_VERSION < 12000
+#error too old
+#endif])
