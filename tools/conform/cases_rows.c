@@ -29,7 +29,7 @@ static void reduce(twin *t, const recipe *r)
     shape extents = random_shape(t, 3, 2500);
     for (gantry_reduction kind = 0; kind <= GANTRY_REDUCE_ARGMAX; kind++) {
         array *x = terms(t, kind, r->dtype, extents);
-        uint32_t axes = kind >= GANTRY_REDUCE_ARGMIN ? 1U << pick(t, 0, 1) : pick(t, 1, 7) & 7;
+        uint32_t axes = (uint32_t)pick(t, 1, kind >= GANTRY_REDUCE_ARGMIN ? 2 : 7);
         twin_output(twin_reduce(kind, x, 4, false));
         twin_output(twin_reduce(kind, x, axes, true));
     }
