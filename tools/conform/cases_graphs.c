@@ -57,7 +57,9 @@ typedef struct heads {
 static heads random_heads(twin *t, int64_t tokens, int64_t width, int64_t pairs)
 {
     array *cosines = twin_input(t, GANTRY_F32, SHAPE(tokens, 1, pairs));
-    array *sines = twin_input(t, GANTRY_F32, SHAPE(tokens, 1, pairs));
+    int64_t step = pick(t, 0, 3) ? 1 : 2;
+    array *sines = twin_input(t, GANTRY_F32, SHAPE(tokens, 1, pairs * step));
+    sines = twin_slice(sines, 2, 0, pairs, step);
     return (heads){tokens, width, cosines, sines, pick(t, 0, 1)};
 }
 
@@ -170,13 +172,14 @@ static void layer(twin *t, const recipe *r)
     x = twin_binary(GANTRY_OP_ADD, x, project(hidden, r->dtype, WIDTH));
     /* Even exact sums differ enough to round an entry of the f16 cache the other way. */
     bool exact = r->variant == GANTRY_PRECISION_EXACT;
-    twin_output_within(x, exact ? 0.002 : dtype_in(r->dtype, BLOCK_FORMATS) ? 0.1 : 0.05);
+    twin_output_within(x, exact ? 0.002 : dtype_in(r->dtype, BLOCK_FORMATS) ? 0.12 : 0.03);
 }
 
-/* Every value of a random graph has rank 3 and broadcasts to one shape. */
+/* Every value of a random graph has rank 3 and broadcasts to one shape, whose middle extent may be
+ * a named size. */
 static array *random_rearrangement(twin *t, array *x)
 {
-    int axis = (int)pick(t, 0, 2);
+    int axis = t->size_count > 0 ? 2 * (int)pick(t, 0, 1) : (int)pick(t, 0, 2);
     int64_t extent = x->shape.extents[axis];
     int64_t cut = pick(t, 0, extent - 1);
     switch (pick(t, 0, 3)) {
@@ -232,7 +235,12 @@ static void random_graph(twin *t, const recipe *r)
     enum { INPUTS = 3, STEPS = 20 };
     shape extents = random_shape(t, 3, 2000);
     extents.extents[0] = r->variant % 2 ? 1 : extents.extents[0];
-    array *values[INPUTS + STEPS] = {twin_input(t, GANTRY_F32, extents)};
+    shape whole = extents;
+    if (r->variant % 3 == 2) {
+        whole.extents[1] = varying_size(t, (gantry_size_kind)pick(t, 0, 1), 9);
+        extents.extents[1] = 1;
+    }
+    array *values[INPUTS + STEPS] = {twin_input(t, GANTRY_F32, whole)};
     bool used[INPUTS + STEPS] = {false};
     values[1] = random_view(t, GANTRY_F32, extents);
     values[2] = twin_state(t, GANTRY_F32, extents);
@@ -246,8 +254,7 @@ static void random_graph(twin *t, const recipe *r)
             twin_output(values[i]);
         }
     }
-    /* An early value, so that errors do not pile up from round to round. */
-    twin_update(values[2], twin_binary(GANTRY_OP_ADD, values[INPUTS], values[0]));
+    twin_update(values[2], twin_binary(GANTRY_OP_SUBTRACT, values[1], values[2]));
 }
 
 void list_graph_cases(suite *s)

@@ -121,7 +121,8 @@ enum {
     HEADS_FIRST = 32, /* in memory */
     NARROW_QUERIES = 64,
     EXACT = 128,
-    OTHER_VALUES = 256 /* of another width, under a scale that is given */
+    OTHER_VALUES = 256, /* of another width, under a scale that is given */
+    SIZED_QUERIES = 512
 };
 
 static const struct attention {
@@ -143,6 +144,7 @@ static const struct attention {
     {"mask-64", 19, 83, 4, 2, 64, MASK | BATCH},
     {"mask-odd", 5, 23, 6, 2, 13, MASK | CAUSAL | OTHER_VALUES | NARROW_QUERIES},
     {"more-queries", 21, 9, 2, 1, 40, CAUSAL | BATCH | OTHER_VALUES},
+    {"sizes-64", 20, 90, 4, 2, 64, CAUSAL | CACHE | SIZED_QUERIES},
     {"no-keys", 3, 0, 2, 1, 32, 0},
 };
 
@@ -180,12 +182,14 @@ static void attention(twin *t, const recipe *r)
     gantry_dtype dtype =
         a->flags & NARROW_QUERIES || r->dtype == GANTRY_F64 ? r->dtype : GANTRY_F32;
     int64_t length = a->flags & CACHE ? varying_size(t, GANTRY_SIZE_RUN_TIME, a->keys) : a->keys;
+    int64_t count =
+        a->flags & SIZED_QUERIES ? varying_size(t, GANTRY_SIZE_RUN_TIME, a->queries) : a->queries;
     int64_t value_width = a->flags & OTHER_VALUES ? pick(t, 3, 50) : a->width;
     gantry_attention_options options = {.scale = a->flags & OTHER_VALUES ? 0.21 : 0,
                                         .causal = a->flags & CAUSAL,
                                         .window = a->flags & WINDOW ? pick(t, 5, 40) : 0};
     twin_set_precision(t, a->flags & EXACT ? GANTRY_PRECISION_EXACT : GANTRY_PRECISION_AUTO);
-    array *queries = sequence(t, a, dtype, a->queries, a->queries, a->heads, a->width);
+    array *queries = sequence(t, a, dtype, a->queries, count, a->heads, a->width);
     array *keys = sequence(t, a, r->dtype, a->keys, length, a->key_heads, a->width);
     array *values = sequence(t, a, r->dtype, a->keys, length, a->key_heads, value_width);
     array *mask = a->flags & MASK ? random_mask(t, a, dtype) : NULL;

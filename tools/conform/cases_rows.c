@@ -39,7 +39,9 @@ static void scan(twin *t, const recipe *r)
 {
     shape extents = random_shape(t, 3, 2500);
     for (gantry_reduction kind = 0; kind <= GANTRY_REDUCE_MAX; kind++) {
-        twin_output(twin_scan(kind, terms(t, kind, r->dtype, extents), (int)pick(t, 0, 2)));
+        array *x = terms(t, kind, r->dtype, extents);
+        twin_output(twin_scan(kind, x, 2));
+        twin_output(twin_scan(kind, x, (int)pick(t, 0, 1)));
     }
 }
 
@@ -48,6 +50,9 @@ static void reduce_along(twin *t, gantry_dtype dtype, shape extents, int axis)
     static const gantry_reduction kinds[] = {GANTRY_REDUCE_SUM, GANTRY_REDUCE_MAX,
                                              GANTRY_REDUCE_ARGMIN};
     array *x = terms(t, GANTRY_REDUCE_SUM, dtype, extents);
+    if (t->round == 0 && x->count > 0) { /* in the last part, if the line is cut into parts */
+        x->cells[x->count - 1] = cell_number(dtype, -2);
+    }
     bool empty = extents.extents[axis] == 0; /* only a named size may leave an extreme undefined */
     for (size_t i = 0; i < (empty ? 1 : COUNT(kinds)); i++) {
         twin_output(twin_reduce(kinds[i], x, 1U << axis, false));
