@@ -251,26 +251,35 @@ INLINE void quantize_units(cpu_unit *units, int64_t stride, const float *x, int6
     UNROLL
     for (int64_t unit = 0; unit < LANES; unit++) {
         peaks[unit] = splat(0);
-        for (int64_t v = 0; v < UNIT_VECTORS && unit < count; v++) {
-            floats value = load(x + (unit * UNIT_VECTORS + v) * LANES);
+        UNROLL
+        for (int64_t v = 0; v < UNIT_VECTORS; v++) {
+            floats value = load(x + (cpu_min(unit, count - 1) * UNIT_VECTORS + v) * LANES);
             peaks[unit] = larger_magnitude(peaks[unit], absolute(value));
         }
     }
     floats scales = combine_each(peaks, larger_magnitude) / 127;
     integers usable = (scales > 0x1p-126F) & (scales < INFINITY);
     floats inverses = choose(usable, 1 / scales, splat(0));
-    floats sums[2][LANES] = {0};
+    floats sums[2][LANES];
     int groups = GANTRY_UNIT_COLUMNS / layout->group_columns;
     for (int64_t unit = 0; unit < count; unit++) {
+        floats half_sums[2] = {0};
         UNROLL
         for (int64_t v = 0; v < UNIT_VECTORS; v++) {
             floats value = load(x + (unit * UNIT_VECTORS + v) * LANES) * inverses[unit];
             floats shifted = larger(value, splat(-127)) + ROUNDER;
-            bytes quants = __builtin_convertvector((integers)shifted, bytes);
+            /* In two steps, or GCC narrows each lane by itself. */
+            bytes quants =
+                __builtin_convertvector(__builtin_convertvector((integers)shifted, halves), bytes);
             memcpy(units[unit * stride].quants + v * LANES, &quants, sizeof quants);
-            sums[v * groups / UNIT_VECTORS][unit] += shifted - ROUNDER;
+            half_sums[v * 2 / UNIT_VECTORS] += shifted - ROUNDER;
         }
+        sums[0][unit] = groups == 1 ? half_sums[0] + half_sums[1] : half_sums[0];
+        sums[1][unit] = half_sums[1];
         units[unit * stride].scale = scales[unit];
+    }
+    for (int64_t unit = count; unit < LANES; unit++) {
+        sums[0][unit] = sums[1][unit] = splat(0);
     }
     for (int group = 0; group < groups; group++) {
         floats sum = combine_each(sums[group], add);
