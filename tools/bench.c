@@ -42,19 +42,19 @@ static gantry_status measure(const bench *self, part *work)
     if (work->steps * work->size == 0) {
         return GANTRY_OK;
     }
-    /* The first run compiles, and those after it bring the device's clocks up. */
-    int64_t warm_steps = work->steps < WARM_UP_STEPS ? work->steps : WARM_UP_STEPS;
+    /* The first run compiles. Those that end soon after it only bring the device's clocks up. */
     show_progress("%s: warming up", work->name);
-    double start = seconds_now();
-    do {
-        TRY(run_steps(self, warm_steps, work->size));
-    } while (seconds_now() - start < WARM_UP_SECONDS);
-    size_t count = (size_t)self->repetitions;
-    for (size_t i = 0; i < count; i++) {
-        show_progress("%s: run %zu of %zu", work->name, i + 1, count);
-        start = seconds_now();
+    TRY(run_steps(self, work->steps < WARM_UP_STEPS ? work->steps : WARM_UP_STEPS, work->size));
+    double warm = seconds_now() + WARM_UP_SECONDS;
+    size_t count = 0;
+    while (count < (size_t)self->repetitions) {
+        double start = seconds_now();
         TRY(run_steps(self, work->steps, work->size));
-        work->rates[i] = (double)(work->steps * work->size) / (seconds_now() - start);
+        double end = seconds_now();
+        if (end > warm) {
+            work->rates[count++] = (double)(work->steps * work->size) / (end - start);
+            show_progress("%s: %zu of %" PRId64 " runs", work->name, count, self->repetitions);
+        }
     }
     clear_progress();
     qsort(work->rates, count, sizeof *work->rates, compare_rates);

@@ -33,7 +33,7 @@ static gantry_value *normalize(const builder *self, gantry_value *x, llama_weigh
 }
 
 /* Angles are counted in 2^-32 turns, so that i32 products wrap around at a whole turn. At position
- * 100,000 they are off by less than 1e-4, where f32 products are off by up to 6e-3. */
+ * 100,000 they are off by less than 1e-4, where f32 products are off by several 1e-3. */
 static gantry_status build_angles(builder *self)
 {
     gantry_graph *graph = self->graph;

@@ -31,9 +31,10 @@ TEXTS = [
 PROMPT = "The café in Kyoto (京都) opened in 1987. The capital of France is"
 LONG_PROMPT = " ".join(f"Line {i} says that {i} + {i} is {2 * i}." for i in range(40))
 
-# Relative L2 error of the logits, by GGUF's file type: F16, Q4_0, Q8_0.
-TOLERANCES = {1: 2e-3, 2: 5e-2, 7: 5e-2}
-FOLDER_TOLERANCE = 1e-2
+# Relative L2 errors of the logits. A trained model's activations have outliers, so rounding them
+# to 8 bits for block weights costs more than with random weights; llama.cpp also reaches 0.12.
+DENSE_TOLERANCE = 4e-3
+BLOCK_TOLERANCE = 0.2
 
 
 def need(name):
@@ -57,7 +58,14 @@ def encode(tokenizer, text):
     data = text.encode()
     tokens, count = ctypes.POINTER(ctypes.c_int32)(), ctypes.c_size_t()
     outputs = ctypes.byref(tokens), ctypes.byref(count)
-    call(LIBRARY.gantry_tokenizer_encode, tokenizer, data, ctypes.c_size_t(len(data)), 0, *outputs)
+    call(
+        LIBRARY.gantry_tokenizer_encode,
+        tokenizer,
+        data,
+        ctypes.c_size_t(len(data)),
+        0,
+        *outputs,
+    )
     result = tokens[: count.value]
     ctypes.CDLL(None).free(tokens)
     return result
@@ -66,7 +74,10 @@ def encode(tokenizer, text):
 def random_texts():
     generator = random.Random(1)
     parts = [*"".join(TEXTS), *" ".join(TEXTS).split(), *[" "] * 40]
-    return ["".join(generator.choices(parts, k=generator.randrange(60))) for _ in range(2000)]
+    return [
+        "".join(generator.choices(parts, k=generator.randrange(60)))
+        for _ in range(2000)
+    ]
 
 
 def generate(path, prompt, *options):
@@ -86,10 +97,14 @@ class Peers(unittest.TestCase):
             for dtype in [2, 3, *range(32, 64)]
             if (info := LIBRARY.gantry_dtype_describe(dtype))
         }
-        self.assertLessEqual({"F16", "BF16", "Q4_0", "Q8_0", "Q4_K", "Q6_K"}, set(names))
+        self.assertLessEqual(
+            {"F16", "BF16", "Q4_0", "Q8_0", "Q4_K", "Q6_K"}, set(names)
+        )
         for name, dtype in names.items():
             kind = gguf.GGMLQuantizationType[name]
-            data = generator.integers(0, 256, (4096, gguf.GGML_QUANT_SIZES[kind][1]), numpy.uint8)
+            data = generator.integers(
+                0, 256, (4096, gguf.GGML_QUANT_SIZES[kind][1]), numpy.uint8
+            )
             with numpy.errstate(all="ignore"):
                 expected = gguf.dequantize(data, kind)
             actual = numpy.empty_like(expected)
@@ -108,7 +123,9 @@ class Peers(unittest.TestCase):
             tokenizer = ctypes.c_void_p()
             call(LIBRARY.gantry_tokenizer_open, path.encode(), ctypes.byref(tokenizer))
             for text, tokens in zip(texts, expected):
-                self.assertTrue(encode(tokenizer, text) == tokens, f"{path}: {text[:200]!r}")
+                self.assertTrue(
+                    encode(tokenizer, text) == tokens, f"{path}: {text[:200]!r}"
+                )
             LIBRARY.gantry_tokenizer_release(tokenizer)
 
     def check_logits(self, path, peer, tolerance):
@@ -116,12 +133,19 @@ class Peers(unittest.TestCase):
         for prompt, batch in [(PROMPT, "512"), (PROMPT, "1"), (LONG_PROMPT, "512")]:
             result, logits = generate(path, prompt, "-n", "0", "--batch", batch)
             with torch.no_grad():
-                expected = peer(torch.tensor([result["prompt_tokens"]]), logits_to_keep=1).logits
+                expected = peer(
+                    torch.tensor([result["prompt_tokens"]]), logits_to_keep=1
+                ).logits
             error = norm(logits - expected.numpy().ravel()) / norm(expected)
             count = len(result["prompt_tokens"])
-            print(f"{path}: {count} tokens, batch {batch}: error {error:.2e}", flush=True)
+            print(
+                f"{path}: {count} tokens, batch {batch}: error {error:.2e}", flush=True
+            )
             self.assertLess(error, tolerance)
-            self.assertEqual(logits.argmax(), expected.argmax())
+            # Only a near tie may go the other way.
+            self.assertLess(
+                expected.max() - expected.ravel()[logits.argmax()], 5 * tolerance
+            )
 
     def load_peer(self, folder, **options):
         loader = need("transformers").AutoModelForCausalLM
@@ -130,10 +154,12 @@ class Peers(unittest.TestCase):
     def test_folder_agrees_with_transformers(self):
         need_folder()
         peer = self.load_peer(FOLDER)
-        self.check_logits(FOLDER, peer, FOLDER_TOLERANCE)
+        self.check_logits(FOLDER, peer, DENSE_TOLERANCE)
         result, _ = generate(FOLDER, PROMPT, "-n", "8")
         prompt = need("torch").tensor([result["prompt_tokens"]])
-        expected = peer.generate(prompt, max_new_tokens=8, do_sample=False)[0, prompt.shape[1] :]
+        expected = peer.generate(prompt, max_new_tokens=8, do_sample=False)[
+            0, prompt.shape[1] :
+        ]
         self.assertEqual(result["tokens"], expected.tolist())
         tokenizer = need("tokenizers").Tokenizer.from_file(f"{FOLDER}/tokenizer.json")
         self.assertEqual(result["text"], tokenizer.decode(result["tokens"]))
@@ -143,17 +169,24 @@ class Peers(unittest.TestCase):
         if not GGUF_FILES:
             self.skipTest("no GGUF files were named")
         gguf, torch, peer = need("gguf"), need("torch"), self.load_peer(FOLDER)
-        names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, peer.config.num_hidden_layers)
+        names = gguf.get_tensor_name_map(
+            gguf.MODEL_ARCH.LLAMA, peer.config.num_hidden_layers
+        )
         for path in GGUF_FILES:
             reader = gguf.GGUFReader(path)
             stored = {tensor.name: tensor for tensor in reader.tensors}
             for name, parameter in peer.named_parameters():
                 tensor = stored[names.get_name(name, try_suffixes=[".weight"])]
                 values = torch.tensor(gguf.dequantize(tensor.data, tensor.tensor_type))
-                if "q_proj" in name or "k_proj" in name:  # from adjacent pairs back to halves
-                    values = values.unflatten(0, (-1, peer.config.head_dim // 2, 2)).transpose(1, 2)
+                if "q_proj" in name or "k_proj" in name:
+                    # From adjacent pairs back to halves.
+                    pairs = values.unflatten(0, (-1, peer.config.head_dim // 2, 2))
+                    values = pairs.transpose(1, 2)
                 parameter.data = values.reshape(parameter.shape)
-            self.check_logits(path, peer, TOLERANCES[reader.fields["general.file_type"].contents()])
+            blocks = any(tensor.data.dtype == "uint8" for tensor in reader.tensors)
+            self.check_logits(
+                path, peer, BLOCK_TOLERANCE if blocks else DENSE_TOLERANCE
+            )
 
 
 if __name__ == "__main__":

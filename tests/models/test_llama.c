@@ -178,6 +178,20 @@ START_TEST(a_context_too_large_leaves_the_runtime_usable)
 }
 END_TEST
 
+START_TEST(a_failed_run_empties_the_session)
+{
+    model = describe_model(&narrow_shape, "f32");
+    ck_assert_ok(open_session(write_gguf(&model), 16, 0));
+    check_up_to(1, true, DENSE_ERROR);
+    gantry_plan *plan = gantry_session_plan(session);
+    ck_assert_ok(gantry_plan_write(plan, "positions", &(int32_t){16}, sizeof(int32_t)));
+    ck_assert_int_eq(gantry_plan_run(plan), GANTRY_ERROR_INDEX);
+    ck_assert_int_eq(gantry_session_append(session, tokens, 1, &logits), GANTRY_ERROR_STATE);
+    ck_assert_int_eq(gantry_session_length(session), 0);
+    check_up_to(5, true, DENSE_ERROR);
+}
+END_TEST
+
 START_TEST(sessions_are_independent)
 {
     model = describe_model(&narrow_shape, "f32");
@@ -219,6 +233,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, truncation_forgets_later_tokens);
     tcase_add_test(tests, refused_tokens_leave_the_session_as_it_was);
     tcase_add_test(tests, a_context_too_large_leaves_the_runtime_usable);
+    tcase_add_test(tests, a_failed_run_empties_the_session);
     tcase_add_test(tests, sessions_are_independent);
     tcase_add_test(tests, a_session_is_inert_after_shutdown);
     suite_add_tcase(suite, tests);
