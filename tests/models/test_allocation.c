@@ -1,9 +1,8 @@
-/* Counts the whole process's allocations while it decodes. */
+/* Counts the calling thread's allocations while it decodes. A worker allocates as it starts, at a
+ * moment of its own, so the first case has none and runs every kernel on the calling thread. */
 #include "tests/models/fixture.h"
 
-#include <stdatomic.h>
-
-static atomic_size_t allocations;
+static _Thread_local volatile size_t allocations;
 
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 GANTRY_API void __sanitizer_malloc_hook(const volatile void *memory, size_t size);
@@ -46,6 +45,7 @@ START_TEST(decoding_allocates_nothing)
     gantry_decoder *decoder = NULL;
     gantry_sampler *sampler = NULL;
     setenv("GANTRY_BACKENDS", "cpu", 1);
+    setenv("GANTRY_THREADS", _i == 0 ? "1" : "2", 1);
     ck_assert_ok(gantry_runtime_create(NULL, &runtime));
     ck_assert_ok(gantry_model_open(path, &model));
     ck_assert_ok(gantry_session_create(runtime, model, NULL, &session));
