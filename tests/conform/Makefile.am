@@ -8,3 +8,7 @@ TESTS += tests/conform/conform
 tests_conform_conform_SOURCES = tests/conform/conform.c
 tests_conform_conform_CFLAGS = $(TEST_CFLAGS)
 tests_conform_conform_LDADD = tools/conform/libconform.la $(TEST_LIBS)
+
+# What the harness leaves in the build folder.
+clean-local:
+	rm -rf tests/cache tests/scratch
