@@ -63,7 +63,12 @@ gantry_status gantry_runtime_describe(gantry_runtime *runtime, const gantry_runt
     TRY(runtime_enter(runtime));
     arena memory = {0};
     list selected = {0};
-    gantry_status status = selection_resolve(runtime, &runtime->backends, &memory, &selected);
+    gantry_status status = GANTRY_OK;
+    for (size_t i = 0; i < runtime->plugins.count && status == GANTRY_OK; i++) {
+        plugin *source = runtime->plugins.items[i];
+        status = source->library ? plugin_probe(source) : GANTRY_OK;
+    }
+    status = status ? status : selection_resolve(runtime, &runtime->backends, &memory, &selected);
     /* With no device to use, the description is what tells why. */
     if (status == GANTRY_OK || status == GANTRY_ERROR_DEVICE) {
         pthread_mutex_lock(&runtime->lock);

@@ -116,6 +116,9 @@ static gantry_status append_matches(const search *wanted, const term *pattern)
             (pattern && strcmp(pattern->backend, source->name) != 0)) {
             continue;
         }
+        if (!pattern && (source->table.flags & GANTRY_PLUGIN_NEEDS_GPU) && !topology_has_gpu()) {
+            continue;
+        }
         TRY(plugin_probe(source));
         for (size_t j = 0; j < source->devices.count; j++) {
             device *candidate = source->devices.items[j];

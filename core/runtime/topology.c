@@ -4,6 +4,7 @@
 #include "core/runtime/cgroup.h"
 
 #include <errno.h>
+#include <glob.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -127,6 +128,19 @@ bool topology_member_cpus(const topology *found, int member, int threads, hwloc_
     }
     hwloc_obj_t node = core ? next_within(found, HWLOC_OBJ_NUMANODE, core->cpuset, NULL) : NULL;
     return hwloc_bitmap_and(cpus, pool, node ? node->cpuset : pool) == 0;
+}
+
+bool topology_has_gpu(void)
+{
+    /* Rather than hwloc's view of PCI, which lacks on-chip GPUs and those of WSL, and shows cards
+     * that a container cannot open. */
+    glob_t nodes;
+    int result = glob("/dev/{dri/render,nvidia,nvhost,nvgpu,kfd,dxg,mali,kgsl,galcore,pvr,accel}*",
+                      GLOB_BRACE | GLOB_NOSORT, NULL, &nodes);
+    if (result == 0) {
+        globfree(&nodes);
+    }
+    return result != GLOB_NOMATCH;
 }
 
 void topology_free(topology *found)

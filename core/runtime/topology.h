@@ -30,6 +30,9 @@ gantry_status topology_survey(topology *found, double quota);
  */
 bool topology_member_cpus(const topology *found, int member, int threads, hwloc_bitmap_t cpus);
 
+/* Whether the kernel offers this process any way to a GPU. Starts no driver. */
+bool topology_has_gpu(void);
+
 void topology_free(topology *found);
 
 #endif

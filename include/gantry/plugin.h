@@ -237,7 +237,10 @@ struct gantry_host {
 
 enum {
     /* Nothing of the plugin runs after `finish`, so its file may be unmapped. */
-    GANTRY_PLUGIN_UNMAPPABLE = 1
+    GANTRY_PLUGIN_UNMAPPABLE = 1,
+    /* It finds only GPUs and software devices. On a machine without a GPU, its drivers are then
+     * started only to list devices, or when it is named. */
+    GANTRY_PLUGIN_NEEDS_GPU = 2
 };
 
 typedef struct gantry_plugin {

@@ -48,6 +48,7 @@ const gantry_plugin *gantry_plugin_entry(uint32_t abi_major, uint32_t abi_minor)
         .abi_major = abi_major + has_fault("newer major") - has_fault("older major"),
         .abi_minor = abi_minor + has_fault("newer minor"),
         .name = has_fault("name") ? "other" : "broken",
+        .flags = has_fault("needs a GPU") ? GANTRY_PLUGIN_NEEDS_GPU : 0,
         .probe = probe,
         .supports = has_fault("supports") ? NULL : supports,
         .run = has_fault("run") ? NULL : run,

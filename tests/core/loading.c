@@ -109,6 +109,27 @@ START_TEST(an_excluded_plugin_is_never_opened)
 }
 END_TEST
 
+START_TEST(without_a_gpu_its_drivers_start_only_to_be_listed)
+{
+    if (access("/dev/dri", F_OK) == 0 || access("/dev/nvidiactl", F_OK) == 0 ||
+        access("/dev/dxg", F_OK) == 0) {
+        test_skip("this machine has a GPU");
+    }
+    setenv("BROKEN_FAULT", "needs a GPU", 1);
+    setenv("GANTRY_TRACE", test_path("trace"), 1);
+    gantry_graph *graph = new_graph();
+    gantry_output(graph, "y", gantry_state(graph, "s", GANTRY_F32, SHAPE(1)));
+    gantry_release(new_plan(SETTINGS("GANTRY_BACKENDS=-cuda,-opencl,-vulkan"), graph));
+    ck_assert_ptr_nonnull(strstr(read_text(test_path("trace")), "probe mock"));
+    ck_assert_ptr_null(strstr(read_text(test_path("trace")), "probe broken"));
+
+    gantry_runtime *runtime = new_runtime(SETTINGS("GANTRY_BACKENDS=-cuda,-opencl,-vulkan"));
+    describe(runtime);
+    ck_assert_ptr_nonnull(strstr(read_text(test_path("trace")), "probe broken"));
+    gantry_release(runtime);
+}
+END_TEST
+
 #define NO_GPUS "-cuda,-opencl,-vulkan,-broken"
 
 /* mock has an integrated GPU, a discrete one and a software device; twin, a lesser API, sees the
@@ -248,6 +269,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, files_that_are_no_plugins_are_listed_with_reasons);
     tcase_add_test(tests, the_working_directory_is_never_searched);
     tcase_add_test(tests, an_excluded_plugin_is_never_opened);
+    tcase_add_test(tests, without_a_gpu_its_drivers_start_only_to_be_listed);
     tcase_add_loop_test(tests, backends_choose_and_order_devices, 0, COUNT(orders));
     tcase_add_loop_test(tests, a_bad_setting_is_an_error_that_names_it, 0, COUNT(bad_settings));
     tcase_add_test(tests, overrides_win_and_empty_means_unset);

@@ -185,7 +185,8 @@ START_TEST(state_is_shared_by_plans_and_spoiled_by_a_failed_run)
     ck_assert_ok(gantry_plan_write(plans[0], "i", &(int32_t){1}, 4));
     ck_assert_ok(gantry_plan_run(plans[0]));
     ck_assert_ok(gantry_plan_run(plans[1]));
-    ck_assert_mem_eq(float_result(plans[1], "y", 2), ((float[]){0, 7}), 8);
+    ck_assert_float_eq(float_result(plans[1], "y", 2)[0], 0);
+    ck_assert_float_eq(float_result(plans[1], "y", 2)[1], 7);
 
     ck_assert_ok(gantry_plan_write(plans[0], "i", &(int32_t){-1}, 4));
     ck_assert_fails(gantry_plan_run(plans[0]), GANTRY_ERROR_INDEX, "index -1");
