@@ -9,7 +9,10 @@ enum {
     BLOCK_ROWS = 96, /* queries times heads */
     BLOCK_KEYS = 256,
     /* Multiplications that are worth handing to another thread. */
-    ITEM_WORK = 1 << 16
+    ITEM_WORK = 1 << 14,
+    /* With fewer blocks than this for each thread, their keys are cut into parts. */
+    ITEMS_PER_THREAD = 4,
+    LEAST_PART_KEYS = 128
 };
 
 enum { QUERIES, KEYS, VALUES, MASK };
@@ -20,7 +23,7 @@ typedef struct workspace {
     int64_t queries;
     int64_t scores;
     int64_t mask;
-    int64_t totals;
+    int64_t progress;
     int64_t bytes;
 } workspace;
 
@@ -35,11 +38,18 @@ typedef struct attention_job {
     int64_t depth;
     int64_t width;  /* of the values */
     int64_t stride; /* of the totals */
-    int64_t block_rows;
     int64_t blocks_per_head;
     int64_t blocks;
-    int64_t blocks_per_item;
+    int64_t parts; /* of each block */
+    int64_t parts_per_item;
 } attention_job;
+
+/* The softmax of a block so far. */
+typedef struct progress {
+    float peaks[BLOCK_ROWS];
+    float sums[BLOCK_ROWS];
+    float totals[];
+} progress;
 
 /* Row r stands for query (first + r) / group, and head (first + r) % group of the key head. */
 typedef struct block {
@@ -49,8 +59,7 @@ typedef struct block {
     int64_t key_head;
     int64_t first;
     int64_t rows;
-    float peaks[BLOCK_ROWS];
-    float sums[BLOCK_ROWS];
+    progress *softmax;
 } block;
 
 typedef struct range {
@@ -66,8 +75,8 @@ static workspace plan_workspace(const gantry_node *node)
     offsets.queries = cpu_reserve(&offsets.bytes, node->inputs[QUERIES]->shape[3], rows);
     offsets.scores = cpu_reserve(&offsets.bytes, BLOCK_KEYS, rows);
     offsets.mask = cpu_reserve(&offsets.bytes, BLOCK_KEYS, sizeof(float));
-    offsets.totals =
-        cpu_reserve(&offsets.bytes, cpu_round_up(node->output->shape[3], CPU_COLUMN_STEP), rows);
+    offsets.progress = cpu_reserve(&offsets.bytes, 1, sizeof(progress));
+    cpu_reserve(&offsets.bytes, cpu_round_up(node->output->shape[3], CPU_COLUMN_STEP), rows);
     return offsets;
 }
 
@@ -107,7 +116,18 @@ static range visible_keys(const attention_job *job, int64_t query)
     return (range){attributes->window > 0 ? cpu_max(0, end - attributes->window) : 0, end};
 }
 
-/* Turns a row of scores into weights, and scales the row's earlier totals to match. */
+static void raise_peak(const attention_job *job, progress *softmax, int64_t row, float peak)
+{
+    if (peak > softmax->peaks[row] && softmax->peaks[row] > -INFINITY) {
+        float factor = expf(softmax->peaks[row] - peak);
+        float *totals = softmax->totals + row * job->stride;
+        job->run->kernels->scale(totals, totals, job->width, factor);
+        softmax->sums[row] *= factor;
+    }
+    softmax->peaks[row] = peak;
+}
+
+/* Turns a row of scores into weights. */
 static void weigh_row(block *part, int64_t row, range keys)
 {
     const attention_job *job = part->job;
@@ -125,25 +145,30 @@ static void weigh_row(block *part, int64_t row, range keys)
             cpu_read(kernels, &mask, count, GANTRY_F32, floats_at(part, job->offsets.mask));
         kernels->map[GANTRY_F32][GANTRY_OP_ADD](scores, (const void *[]){scores, terms}, count);
     }
-    float before = part->peaks[row];
-    float sum =
-        kernels->exponentiate(scores + start, scores + start, end - start, &part->peaks[row]);
+    float peak = part->softmax->peaks[row];
+    float sum = kernels->exponentiate(scores + start, scores + start, end - start, &peak);
     if (end - start < count) {
         memset(scores, 0, (size_t)start * sizeof *scores);
         memset(scores + end, 0, (size_t)(count - end) * sizeof *scores);
     }
-    if (part->peaks[row] > before && before > -INFINITY) {
-        float factor = expf(before - part->peaks[row]);
-        float *totals = floats_at(part, job->offsets.totals) + row * job->stride;
-        kernels->scale(totals, totals, job->width, factor);
-        part->sums[row] *= factor;
-    }
-    part->sums[row] += sum;
+    raise_peak(job, part->softmax, row, peak);
+    part->softmax->sums[row] += sum;
+}
+
+/* Nothing unless its rows are contiguous. */
+static cpu_lookahead aim_at(const cpu_view *view, int64_t row, int64_t columns)
+{
+    int64_t size = cpu_dtype_size(view->dtype);
+    return (cpu_lookahead){.row =
+                               (uintptr_t)view->data + (uintptr_t)(row * view->row_stride * size),
+                           .row_bytes = view->column_stride == 1 ? columns * size : 0,
+                           .row_stride = view->row_stride * size};
 }
 
 static void attend_to_keys(block *part, range keys)
 {
     const attention_job *job = part->job;
+    cpu_view values = view_of(part, job->node->inputs[VALUES], keys.start, part->key_head);
     cpu_product scores = {.left = floats_at(part, job->offsets.queries),
                           .left_stride = job->depth,
                           .right =
@@ -153,66 +178,116 @@ static void attend_to_keys(block *part, range keys)
                           .rows = part->rows,
                           .columns = keys.end - keys.start,
                           .depth = job->depth,
-                          .panel = floats_at(part, job->offsets.panel)};
+                          .panel = floats_at(part, job->offsets.panel),
+                          .next = aim_at(&values, 0, job->width)};
     job->run->kernels->multiply_floats(&scores);
     for (int64_t row = 0; row < part->rows; row++) {
         weigh_row(part, row, keys);
     }
-    cpu_view values = view_of(part, job->node->inputs[VALUES], keys.start, part->key_head);
     cpu_product totals = {
         .left = scores.out,
         .left_stride = BLOCK_KEYS,
         .right = {values.data, values.dtype, values.column_stride, values.row_stride},
-        .out = floats_at(part, job->offsets.totals),
+        .out = part->softmax->totals,
         .out_stride = job->stride,
         .rows = part->rows,
         .columns = job->width,
         .depth = scores.columns,
         .accumulate = true,
-        .panel = scores.panel};
+        .panel = scores.panel,
+        .next = aim_at(&scores.right, scores.columns, job->depth)};
     job->run->kernels->multiply_floats(&totals);
 }
 
-static void attend(block *part)
+static void attend(block *part, int64_t share)
 {
     const attention_job *job = part->job;
     const cpu_kernels *kernels = job->run->kernels;
-    float *totals = floats_at(part, job->offsets.totals);
-    memset(totals, 0, (size_t)(part->rows * job->stride) * sizeof *totals);
+    memset(part->softmax->totals, 0, (size_t)(part->rows * job->stride) * sizeof(float));
     for (int64_t row = 0; row < part->rows; row++) {
         float *query = floats_at(part, job->offsets.queries) + row * job->depth;
         cpu_view from =
             view_of(part, job->node->inputs[QUERIES], query_of(part, row), head_of(part, row));
         kernels->scale(query, cpu_read(kernels, &from, job->depth, GANTRY_F32, query), job->depth,
                        (float)job->node->attributes->scale);
-        part->peaks[row] = -INFINITY;
-        part->sums[row] = 0;
+        part->softmax->peaks[row] = -INFINITY;
+        part->softmax->sums[row] = 0;
     }
+    int64_t start = visible_keys(job, query_of(part, 0)).start;
     int64_t end = visible_keys(job, query_of(part, part->rows - 1)).end;
-    for (int64_t key = visible_keys(job, query_of(part, 0)).start; key < end; key += BLOCK_KEYS) {
+    int64_t length = cpu_divide_up(end - start, job->parts);
+    start += share * length;
+    end = cpu_min(end, start + length);
+    for (int64_t key = start; key < end && !gantry_launch_cancelled(job->run->launch);
+         key += BLOCK_KEYS) {
         attend_to_keys(part, (range){key, cpu_min(end, key + BLOCK_KEYS)});
-    }
-    for (int64_t row = 0; row < part->rows; row++, totals += job->stride) {
-        cpu_view to = view_of(part, job->node->output, query_of(part, row), head_of(part, row));
-        kernels->scale(totals, totals, job->width, part->sums[row] == 0 ? 0 : 1 / part->sums[row]);
-        cpu_write(kernels, &to, job->width, GANTRY_F32, totals);
     }
 }
 
-static void attend_blocks(const void *context, int64_t item, char *scratch)
+static void write_block(const block *part)
+{
+    const attention_job *job = part->job;
+    for (int64_t row = 0; row < part->rows; row++) {
+        float *totals = part->softmax->totals + row * job->stride;
+        float sum = part->softmax->sums[row];
+        cpu_view to = view_of(part, job->node->output, query_of(part, row), head_of(part, row));
+        job->run->kernels->scale(totals, totals, job->width, sum == 0 ? 0 : 1 / sum);
+        cpu_write(job->run->kernels, &to, job->width, GANTRY_F32, totals);
+    }
+}
+
+static progress *shared_progress(const attention_job *job, int64_t index)
+{
+    return (progress *)(job->run->scratch + index * (job->offsets.bytes - job->offsets.progress));
+}
+
+static block find_block(const attention_job *job, int64_t index, char *scratch)
+{
+    int64_t head = index / job->blocks_per_head;
+    /* Later queries see more keys, and the team finishes together if those go first. */
+    int64_t first = (job->blocks_per_head - 1 - index % job->blocks_per_head) * BLOCK_ROWS;
+    return (block){.job = job,
+                   .scratch = scratch,
+                   .batch = head / job->key_heads,
+                   .key_head = head % job->key_heads,
+                   .first = first,
+                   .rows = cpu_min(BLOCK_ROWS, job->queries * job->group - first),
+                   .softmax = (progress *)(scratch + job->offsets.progress)};
+}
+
+static void attend_parts(const void *context, int64_t item, char *scratch)
 {
     const attention_job *job = context;
-    int64_t end = cpu_min(job->blocks, (item + 1) * job->blocks_per_item);
-    block part = {.job = job, .scratch = scratch};
-    for (int64_t index = item * job->blocks_per_item; index < end; index++) {
-        int64_t head = index / job->blocks_per_head;
-        part.batch = head / job->key_heads;
-        part.key_head = head % job->key_heads;
-        /* Later queries see more keys, and the team finishes together if those go first. */
-        part.first = (job->blocks_per_head - 1 - index % job->blocks_per_head) * job->block_rows;
-        part.rows = cpu_min(job->block_rows, job->queries * job->group - part.first);
-        attend(&part);
+    int64_t end = cpu_min(job->blocks * job->parts, (item + 1) * job->parts_per_item);
+    for (int64_t index = item * job->parts_per_item; index < end; index++) {
+        block part = find_block(job, index / job->parts, scratch);
+        if (job->parts > 1) {
+            part.softmax = shared_progress(job, index);
+        }
+        attend(&part, index % job->parts);
+        if (job->parts == 1) {
+            write_block(&part);
+        }
     }
+}
+
+static void join_parts(const attention_job *job, int64_t index)
+{
+    block whole = find_block(job, index, job->run->scratch);
+    progress *all = whole.softmax = shared_progress(job, index * job->parts);
+    for (int64_t share = 1; share < job->parts; share++) {
+        progress *next = shared_progress(job, index * job->parts + share);
+        for (int64_t row = 0; row < whole.rows; row++) {
+            float *totals = all->totals + row * job->stride;
+            float peak = fmaxf(all->peaks[row], next->peaks[row]);
+            raise_peak(job, all, row, peak);
+            raise_peak(job, next, row, peak);
+            all->sums[row] += next->sums[row];
+            job->run->kernels->map[GANTRY_F32][GANTRY_OP_ADD](
+                totals, (const void *[]){totals, next->totals + row * job->stride}, job->width);
+        }
+    }
+    write_block(&whole);
 }
 
 static void run_attention(cpu_run *run)
@@ -234,19 +309,27 @@ static void run_attention(cpu_run *run)
     job.group = heads / job.key_heads;
     job.stride = cpu_round_up(job.width, CPU_COLUMN_STEP);
     int64_t rows = job.queries * job.group;
-    int64_t shares = cpu_divide_up(run->device->host->threads, batches * job.key_heads);
-    job.block_rows = cpu_min(BLOCK_ROWS, cpu_divide_up(rows, shares));
-    job.blocks_per_head = cpu_divide_up(rows, job.block_rows);
+    job.blocks_per_head = cpu_divide_up(rows, BLOCK_ROWS);
     job.blocks = batches * job.key_heads * job.blocks_per_head;
-    int64_t work = job.block_rows * cpu_min(job.keys + 1, ITEM_WORK) * (job.depth + job.width);
-    job.blocks_per_item = cpu_divide_up(ITEM_WORK, work);
-    cpu_for_each(run, cpu_divide_up(job.blocks, job.blocks_per_item), attend_blocks, &job);
+    int threads = run->device->host->threads;
+    int64_t parts = threads == 1 ? 1 : (int64_t)threads * ITEMS_PER_THREAD / job.blocks;
+    job.parts = cpu_max(1, cpu_min(parts, job.keys / LEAST_PART_KEYS));
+    int64_t work = cpu_min(rows, BLOCK_ROWS) * cpu_min(job.keys / job.parts + 1, ITEM_WORK) *
+                   (job.depth + job.width);
+    job.parts_per_item = cpu_divide_up(ITEM_WORK, work);
+    cpu_for_each(run, cpu_divide_up(job.blocks * job.parts, job.parts_per_item), attend_parts,
+                 &job);
+    for (int64_t index = 0; job.parts > 1 && index < job.blocks; index++) {
+        join_parts(&job, index);
+    }
 }
 
 bool cpu_prepare_attention(const cpu_device *device, cpu_step *step)
 {
-    (void)device;
+    workspace offsets = plan_workspace(step->group->nodes[0]);
     step->run = run_attention;
-    step->member_bytes = plan_workspace(step->group->nodes[0]).bytes;
+    step->member_bytes = offsets.bytes;
+    cpu_reserve(&step->shared_bytes, (int64_t)device->host->threads * ITEMS_PER_THREAD,
+                offsets.bytes - offsets.progress);
     return true;
 }

@@ -30,8 +30,14 @@ typedef struct cpu_instruction {
     int32_t anchor;
     int32_t slot; /* the offset in the scratch where it may keep its result */
     cpu_map_kernel *kernel;
-    const gantry_operand *operand; /* that it loads, or where its result will be stored */
     const gantry_node *node;
+    /* What it loads, or where its result will be stored. The rest repeats what is needed of that,
+     * since the operand itself is seldom in the cache. */
+    const gantry_operand *operand;
+    uint32_t buffer;
+    uint64_t offset;
+    int64_t row_stride;
+    int64_t column_stride;
 } cpu_instruction;
 
 typedef struct cpu_expression {
@@ -52,12 +58,12 @@ cpu_map_kernel *cpu_find_map_kernel(const cpu_kernels *kernels, const gantry_nod
 
 /* At most CPU_TILE_ELEMENTS positions. */
 typedef struct cpu_tile {
-    int64_t outer[GANTRY_MAX_RANK]; /* along the axes before the rows */
+    const int64_t *outer; /* along the axes before the rows */
     int64_t row;
     int64_t column;
     int64_t rows;
     int64_t columns;
-    cpu_view anchors[GANTRY_GROUP_MAX_ANCHORS]; /* in the group's order */
+    const cpu_view *anchors; /* in the group's order */
     char *scratch;
     int64_t filled; /* how far the scratch holds the uniform values: 0 at first */
 } cpu_tile;

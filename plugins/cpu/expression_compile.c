@@ -142,6 +142,17 @@ static int64_t assign_slots(cpu_instruction *code, int count)
     return slots * slot_bytes;
 }
 
+static void copy_operand(cpu_instruction *instruction, int row_axis)
+{
+    const gantry_operand *operand = instruction->operand;
+    if (operand) {
+        instruction->buffer = operand->buffer;
+        instruction->offset = operand->offset;
+        instruction->row_stride = row_axis < 0 ? 0 : operand->strides[row_axis];
+        instruction->column_stride = operand->strides[operand->rank - 1];
+    }
+}
+
 cpu_expression cpu_compile_expression(const cpu_kernels *kernels, const gantry_group *group,
                                       uint32_t nodes, cpu_instruction *code)
 {
@@ -153,7 +164,7 @@ cpu_expression cpu_compile_expression(const cpu_kernels *kernels, const gantry_g
         const gantry_node *node = group->nodes[i];
         int16_t result = emit_node(&state, node, i - group->prologue_count);
         state.results[i] = result = emit_conversion(&state, result, node->output->dtype);
-        if (node->op != GANTRY_OP_SCATTER && (node->escapes || group->node_count == 1)) {
+        if (node->op != GANTRY_OP_SCATTER && node->escapes) {
             if (code[result].kind == CPU_COMPUTE || code[result].kind == CPU_ROTATE) {
                 code[result].operand = node->output;
             }
@@ -161,5 +172,8 @@ cpu_expression cpu_compile_expression(const cpu_kernels *kernels, const gantry_g
         }
     }
     int row_axis = group->nodes[group->prologue_count]->output->rank - 2;
+    for (int i = 0; i < state.count; i++) {
+        copy_operand(&code[i], row_axis);
+    }
     return (cpu_expression){code, state.count, row_axis, assign_slots(code, state.count)};
 }

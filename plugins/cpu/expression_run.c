@@ -1,18 +1,15 @@
 #include "plugins/cpu/expression.h"
 
-static inline cpu_view view_of(const cpu_run *run, const gantry_operand *operand, int row_axis,
+static inline cpu_view view_of(const cpu_run *run, const cpu_instruction *instruction, int row_axis,
                                const cpu_tile *tile)
 {
-    cpu_view view = {gantry_operand_address(operand, run->launch), operand->dtype,
-                     row_axis < 0 ? 0 : operand->strides[row_axis],
-                     operand->rank == 0 ? 1 : operand->strides[operand->rank - 1]};
-    int64_t offset = 0;
+    int64_t index = tile->row * instruction->row_stride + tile->column * instruction->column_stride;
     for (int axis = 0; axis < row_axis; axis++) {
-        offset += tile->outer[axis] * operand->strides[axis];
+        index += tile->outer[axis] * instruction->operand->strides[axis];
     }
-    view.data =
-        (char *)cpu_view_at(&view, tile->row, tile->column) + offset * cpu_dtype_size(view.dtype);
-    return view;
+    char *origin = (char *)run->launch->buffers[instruction->buffer] + instruction->offset;
+    return (cpu_view){origin + index * cpu_dtype_size(instruction->dtype), instruction->dtype,
+                      instruction->row_stride, instruction->column_stride};
 }
 
 static inline bool is_contiguous(const cpu_view *view, const cpu_tile *tile)
@@ -82,7 +79,7 @@ void cpu_evaluate(cpu_run *run, const cpu_expression *expression, cpu_tile *tile
         void *result = tile->scratch + instruction->slot;
         cpu_view view = {0};
         if (instruction->operand) {
-            view = view_of(run, instruction->operand, expression->row_axis, tile);
+            view = view_of(run, instruction, expression->row_axis, tile);
             result = is_contiguous(&view, tile) ? view.data : result;
         }
         values[i] = result;

@@ -33,17 +33,18 @@ static void run_tiles(const void *context, int64_t item, char *scratch)
     int64_t across = cpu_divide_up(job->columns, job->tile_columns);
     int64_t down = cpu_divide_up(job->rows, job->tile_rows);
     int64_t end = cpu_min(job->tiles, (item + 1) * job->tiles_per_item);
-    cpu_tile tile = {.scratch = scratch};
+    int64_t outer[GANTRY_MAX_RANK];
+    cpu_tile tile = {.outer = outer, .scratch = scratch};
     for (int64_t index = item * job->tiles_per_item; index < end; index++) {
         tile.column = index % across * job->tile_columns;
         tile.columns = cpu_min(job->tile_columns, job->columns - tile.column);
         tile.row = index / across % down * job->tile_rows;
         tile.rows = cpu_min(job->tile_rows, job->rows - tile.row);
-        int64_t outer = index / across / down;
+        int64_t plane = index / across / down;
         for (int axis = expression->row_axis - 1; axis >= 0; axis--) {
             int64_t extent = cpu_extent(job->run, job->state->shape, axis);
-            tile.outer[axis] = outer % extent;
-            outer /= extent;
+            outer[axis] = plane % extent;
+            plane /= extent;
         }
         cpu_evaluate(job->run, expression, &tile);
     }
@@ -64,7 +65,9 @@ static void run_map(cpu_run *run)
         return;
     }
     if (planes == 1 && rows * columns <= CPU_TILE_ELEMENTS) {
-        cpu_tile tile = {.rows = rows, .columns = columns, .scratch = run->scratch};
+        static const int64_t origin[GANTRY_MAX_RANK] = {0};
+        cpu_tile tile = {
+            .outer = origin, .rows = rows, .columns = columns, .scratch = run->scratch};
         cpu_evaluate(run, &state->expression, &tile);
         return;
     }

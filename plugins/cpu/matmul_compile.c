@@ -25,7 +25,10 @@ static uint32_t find_branch(const gantry_group *group, int anchor_node)
 /* A width that suits the kernels and every rope among the nodes, unless it is past a block's. */
 static int64_t find_column_step(const gantry_group *group, uint32_t nodes)
 {
-    int64_t step = CPU_COLUMN_STEP;
+    const gantry_node *anchor = group->nodes[group->prologue_count];
+    bool panels = !anchor->inputs[1]->layout &&
+                  anchor->output->shape[anchor->output->rank - 2] > CPU_STRIP_ROWS;
+    int64_t step = panels ? CPU_PANEL_COLUMNS : CPU_COLUMN_STEP;
     for (int i = 0; i < group->node_count; i++) {
         if (nodes >> i & 1 && group->nodes[i]->op == GANTRY_OP_ROPE) {
             int64_t head = cpu_max(1, group->nodes[i]->output->shape[2]);

@@ -5,9 +5,13 @@
 
 enum {
     /* Multiplications that are worth handing to another thread. */
-    ITEM_WORK = 1 << 16,
-    /* With this many items each, the members finish close together. */
-    ITEMS_PER_THREAD = 16,
+    ITEM_WORK = 1 << 15,
+    /* More items let the members finish closer together, but one that changes hands has not been
+       fetched ahead. That matters when there are few rows to multiply it with. */
+    ITEMS_PER_THREAD = 32,
+    ITEMS_PER_THREAD_FOR_FEW_ROWS = 4,
+    FEW_ROWS = 8,
+    BLOCK_ELEMENTS = CPU_BLOCK_ROWS * 64,
     /* What one product of wide values may keep in a panel. */
     WIDE_CHUNK = CPU_PANEL_BYTES / 2 / sizeof(uint64_t)
 };
@@ -21,14 +25,10 @@ typedef struct matmul_job {
     int64_t rows_per_item; /* while the forms are made */
     int64_t block_rows;
     int64_t row_blocks;
-    int64_t column_blocks; /* of all branches */
-    int64_t blocks;
-    int64_t blocks_per_item;
-    struct {
-        int64_t columns;
-        int64_t width;
-        int64_t blocks;
-    } branches[GANTRY_GROUP_MAX_ANCHORS];
+    int64_t block_columns;
+    int64_t columns[GANTRY_GROUP_MAX_ANCHORS]; /* of each branch */
+    int64_t all_columns;
+    int64_t columns_per_item;
     cpu_rows prologue;
 } matmul_job;
 
@@ -136,10 +136,10 @@ static void multiply_wide(const cpu_kernels *kernels, const cpu_product *product
 
 /* Here the tile stands for the whole block. */
 static cpu_view multiply_anchor(const matmul_job *job, const cpu_anchor *anchor, int64_t batch,
-                                cpu_tile *block, char *scratch)
+                                const cpu_tile *block, int64_t *outer, char *scratch)
 {
     const cpu_form *form = anchor->form;
-    cpu_product product = {.right = matrix_of(job->run, anchor->right, batch, block->outer),
+    cpu_product product = {.right = matrix_of(job->run, anchor->right, batch, outer),
                            .layout = anchor->right->layout,
                            .out = scratch + anchor->block,
                            .out_stride = cpu_round_up(block->columns, CPU_COLUMN_STEP),
@@ -151,7 +151,7 @@ static cpu_view multiply_anchor(const matmul_job *job, const cpu_anchor *anchor,
     if (form->layout) {
         product.left = strip_of(job, form, batch, block->row);
     } else {
-        cpu_view left = form->in_place ? matrix_of(job->run, job->state->left, batch, block->outer)
+        cpu_view left = form->in_place ? matrix_of(job->run, job->state->left, batch, outer)
                                        : rows_of(job, form, batch, 0);
         product.left = cpu_view_at(&left, block->row, 0);
         product.left_stride = left.row_stride;
@@ -164,25 +164,19 @@ static cpu_view multiply_anchor(const matmul_job *job, const cpu_anchor *anchor,
     return (cpu_view){product.out, form->dtype, product.out_stride, 1};
 }
 
-static void run_block(const matmul_job *job, int64_t index, char *scratch)
+/* The tile comes with the block's position and size. */
+static void run_block(const matmul_job *job, const cpu_branch *branch, int64_t batch, cpu_tile tile,
+                      char *scratch)
 {
     const cpu_matmul *state = job->state;
-    int64_t column_block = index % job->column_blocks;
-    int64_t row_block = index / job->column_blocks;
-    int which = 0;
-    for (; column_block >= job->branches[which].blocks; which++) {
-        column_block -= job->branches[which].blocks;
-    }
-    const cpu_branch *branch = &state->branches[which];
-    cpu_tile tile = {.row = row_block % job->row_blocks * job->block_rows,
-                     .column = column_block * job->branches[which].width,
-                     .scratch = scratch + state->slots};
-    tile.rows = cpu_min(job->block_rows, job->rows - tile.row);
-    tile.columns = cpu_min(job->branches[which].width, job->branches[which].columns - tile.column);
+    int64_t outer[GANTRY_MAX_RANK];
+    cpu_view results[GANTRY_GROUP_MAX_ANCHORS];
+    tile.outer = outer;
+    tile.anchors = results;
+    tile.scratch = scratch + state->slots;
     for (int i = 0; i < state->anchor_count; i++) {
         if (branch->anchors >> i & 1) {
-            tile.anchors[i] = multiply_anchor(job, &state->anchors[i], row_block / job->row_blocks,
-                                              &tile, scratch);
+            results[i] = multiply_anchor(job, &state->anchors[i], batch, &tile, outer, scratch);
         }
     }
     for (int64_t end = tile.row + tile.rows; tile.row < end; tile.row += tile.rows) {
@@ -190,50 +184,60 @@ static void run_block(const matmul_job *job, int64_t index, char *scratch)
         cpu_evaluate(job->run, &branch->epilogue, &tile);
         for (int i = 0; i < state->anchor_count; i++) {
             if (branch->anchors >> i & 1) {
-                tile.anchors[i] = cpu_view_from(&tile.anchors[i], tile.rows, 0);
+                results[i] = cpu_view_from(&results[i], tile.rows, 0);
             }
         }
     }
 }
 
-static void run_blocks(const void *context, int64_t item, char *scratch)
+/* The columns of every branch, for one block of rows after another, form a line that is cut evenly
+ * into items. So a member reads weights in order, and keeps its rows in the cache. */
+static void run_item(const void *context, int64_t item, char *scratch)
 {
     const matmul_job *job = context;
-    int64_t end = cpu_min(job->blocks, (item + 1) * job->blocks_per_item);
-    for (int64_t index = item * job->blocks_per_item; index < end; index++) {
-        run_block(job, index, scratch);
+    int64_t start = item * job->columns_per_item;
+    int64_t end =
+        cpu_min(start + job->columns_per_item, job->batches * job->row_blocks * job->all_columns);
+    for (int64_t row_block = start / job->all_columns; row_block * job->all_columns < end;
+         row_block++) {
+        cpu_tile block = {.row = row_block % job->row_blocks * job->block_rows};
+        block.rows = cpu_min(job->block_rows, job->rows - block.row);
+        int64_t origin = row_block * job->all_columns;
+        for (int i = 0; i < job->state->branch_count; origin += job->columns[i++]) {
+            const cpu_branch *branch = &job->state->branches[i];
+            int64_t step = branch->column_step;
+            int64_t width = cpu_max(step, job->block_columns / step * step);
+            int64_t last = cpu_min(job->columns[i], cpu_round_up(cpu_max(0, end - origin), step));
+            block.column = cpu_round_up(cpu_max(0, start - origin), step);
+            for (; block.column < last && !gantry_launch_cancelled(job->run->launch);
+                 block.column += width) {
+                block.columns = cpu_min(width, last - block.column);
+                run_block(job, branch, row_block / job->row_blocks, block, scratch);
+            }
+        }
     }
 }
 
-/* Blocks of one row block follow each other, so that a member keeps those rows in its cache. */
-static void cut_blocks(matmul_job *job)
+/* Returns the number of items. */
+static int64_t cut_work(matmul_job *job)
 {
     const cpu_matmul *state = job->state;
     job->row_blocks = cpu_divide_up(job->rows, CPU_BLOCK_ROWS);
     job->block_rows = cpu_round_up(cpu_divide_up(job->rows, job->row_blocks), CPU_STRIP_ROWS);
     job->row_blocks = cpu_divide_up(job->rows, job->block_rows);
-    int64_t all_columns = 0;
+    int64_t rows = cpu_min(job->rows, job->block_rows);
+    job->block_columns = cpu_min(CPU_BLOCK_COLUMNS, BLOCK_ELEMENTS / rows);
     for (int i = 0; i < state->branch_count; i++) {
         const gantry_operand *shape = state->branches[i].shape;
-        job->branches[i].columns = cpu_extent(job->run, shape, shape->rank - 1);
-        all_columns += job->branches[i].columns;
+        job->columns[i] = cpu_extent(job->run, shape, shape->rank - 1);
+        job->all_columns += job->columns[i];
     }
-    int64_t wanted = cpu_divide_up((int64_t)job->run->device->host->threads * ITEMS_PER_THREAD,
-                                   job->batches * job->row_blocks);
-    int64_t rows = cpu_min(job->rows, job->block_rows);
-    int64_t width = cpu_min(all_columns / wanted, CPU_BLOCK_COLUMNS / cpu_min(rows, 8));
-    if (!state->forms[0].layout && rows > CPU_STRIP_ROWS) {
-        width = cpu_max(width, CPU_PANEL_COLUMNS);
-    }
-    for (int i = 0; i < state->branch_count; i++) {
-        int64_t step = state->branches[i].column_step;
-        job->branches[i].width = cpu_max(step, width / step * step);
-        job->branches[i].blocks = cpu_divide_up(job->branches[i].columns, job->branches[i].width);
-        job->column_blocks += job->branches[i].blocks;
-    }
-    job->blocks = job->batches * job->row_blocks * job->column_blocks;
-    int64_t work = rows * job->branches[0].width * cpu_min(job->depth + 1, ITEM_WORK);
-    job->blocks_per_item = cpu_max(1, ITEM_WORK / 2 / cpu_max(1, work));
+    int64_t line = job->batches * job->row_blocks * job->all_columns;
+    int64_t items = (int64_t)job->run->device->host->threads *
+                    (rows <= FEW_ROWS ? ITEMS_PER_THREAD_FOR_FEW_ROWS : ITEMS_PER_THREAD);
+    int64_t least = cpu_divide_up(ITEM_WORK / rows, job->depth + CPU_COLUMN_STEP);
+    job->columns_per_item = cpu_max(cpu_divide_up(line, items), least);
+    return cpu_divide_up(line, job->columns_per_item);
 }
 
 void cpu_run_matmul(cpu_run *run)
@@ -247,7 +251,6 @@ void cpu_run_matmul(cpu_run *run)
     job.depth = cpu_extent(run, left, left->rank - 1);
     if (job.batches > 0 && job.rows > 0) {
         make_forms(&job);
-        cut_blocks(&job);
-        cpu_for_each(run, cpu_divide_up(job.blocks, job.blocks_per_item), run_blocks, &job);
+        cpu_for_each(run, cut_work(&job), run_item, &job);
     }
 }

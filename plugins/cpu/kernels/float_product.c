@@ -21,7 +21,7 @@ typedef struct block {
     int64_t lanes; /* that are multiplied: half of the panel's width, or all of it */
     int64_t start;
     int64_t depth;
-    lookahead next;
+    cpu_lookahead next;
 } block;
 
 /* Up to LANES elements, `stride` apart, followed by zeros. */
@@ -149,7 +149,7 @@ INLINE void multiply_strip(block *part, int64_t row, int vectors, int rows)
 }
 
 /* At what the next panel will be filled from. */
-static lookahead aim_at_next_panel(const block *part)
+static cpu_lookahead aim_at_next_panel(const block *part)
 {
     const cpu_product *product = part->product;
     const cpu_view *right = &product->right;
@@ -158,25 +158,28 @@ static lookahead aim_at_next_panel(const block *part)
     int64_t start = deeper ? part->start + part->depth : 0;
     bool along_depth = right->column_stride == 1;
     if (product->layout || part->depth == 0 || !(along_depth || right->row_stride == 1)) {
-        return (lookahead){0};
+        return (cpu_lookahead){0};
     }
     int64_t size = cpu_dtype_size(right->dtype);
     int64_t depth = cpu_min(CPU_PANEL_DEPTH, product->depth - start);
-    lookahead next = {
+    return (cpu_lookahead){
         .row = (uintptr_t)right->data +
                (uintptr_t)((column * right->row_stride + start * right->column_stride) * size),
         .row_bytes = (along_depth ? depth : PANEL_WIDTH) * size,
         .row_stride = (along_depth ? right->row_stride : right->column_stride) * size};
-    next.lines = cpu_divide_up(
-        cpu_divide_up(next.row_bytes, CPU_CACHE_LINE) * (along_depth ? PANEL_WIDTH : depth),
-        cpu_divide_up(part->depth, LOOKAHEAD_DEPTH) * cpu_divide_up(product->rows, CPU_STRIP_ROWS));
-    return next;
 }
 
 static void multiply_panel(block *part)
 {
     int64_t rows = part->product->rows;
-    part->next = aim_at_next_panel(part);
+    if (part->product->next.row_bytes == 0) {
+        part->next = aim_at_next_panel(part);
+    }
+    part->next.lines = part->next.row_bytes == 0
+                           ? 0
+                           : cpu_divide_up(PANEL_WIDTH * LOOKAHEAD_DEPTH / CPU_CACHE_LINE *
+                                               cpu_dtype_size(part->product->right.dtype),
+                                           cpu_divide_up(rows, CPU_STRIP_ROWS));
     for (int64_t row = 0; row < rows; row += CPU_STRIP_ROWS) {
         if (part->lanes == PANEL_WIDTH) {
             WITH_CONSTANT_ROWS(rows - row, multiply_strip, part, row, PANEL_VECTORS);
@@ -201,7 +204,7 @@ INLINE void add_dots(floats sums[LANES], const float *left, int64_t left_stride,
     }
 }
 
-INLINE void take_dots(const cpu_product *product, int64_t row, int64_t column, lookahead *next,
+INLINE void take_dots(const cpu_product *product, int64_t row, int64_t column, cpu_lookahead *next,
                       gantry_dtype dtype, int rows)
 {
     if (rows > DOT_ROWS) {
@@ -238,14 +241,17 @@ INLINE void multiply_by_dots(const cpu_product *product, gantry_dtype dtype)
 {
     int64_t size = cpu_dtype_size(dtype);
     int64_t passes = cpu_divide_up(product->rows, DOT_ROWS);
-    lookahead next = {.row_bytes = product->depth * size,
-                      .row_stride = product->right.row_stride * size,
-                      .lines = cpu_divide_up(size * DOT_COLUMNS * LANES, passes * CPU_CACHE_LINE)};
-    int64_t distance = cpu_max(DOT_COLUMNS, LOOKAHEAD_BYTES / (next.row_bytes + 1));
+    cpu_lookahead next = product->next;
+    next.lines = cpu_divide_up(size * DOT_COLUMNS * LANES, passes * CPU_CACHE_LINE);
+    int64_t row_bytes = product->depth * size;
+    int64_t distance = cpu_max(DOT_COLUMNS, LOOKAHEAD_BYTES / (row_bytes + 1));
     for (int64_t column = 0; column < product->columns; column += DOT_COLUMNS) {
-        next.row = (uintptr_t)product->right.data +
-                   (uintptr_t)((product->first + column + distance) * next.row_stride);
-        next.offset = 0;
+        if (product->next.row_bytes == 0) {
+            int64_t stride = product->right.row_stride * size;
+            uintptr_t row = (uintptr_t)product->right.data +
+                            (uintptr_t)((product->first + column + distance) * stride);
+            next = (cpu_lookahead){row, row_bytes, stride, next.lines, 0};
+        }
         for (int64_t row = 0; row < product->rows; row += DOT_ROWS) {
             WITH_CONSTANT_ROWS(cpu_min(product->rows - row, DOT_ROWS), take_dots, product, row,
                                column, &next, dtype);
@@ -260,7 +266,7 @@ INLINE void multiply_as(const cpu_product *product, gantry_dtype dtype)
         multiply_by_dots(product, dtype);
         return;
     }
-    block part = {.product = product};
+    block part = {.product = product, .next = product->next};
     for (; part.column < product->columns; part.column += PANEL_WIDTH) {
         part.columns = cpu_min(PANEL_WIDTH, product->columns - part.column);
         part.lanes = cpu_round_up(part.columns, PANEL_WIDTH / 2);

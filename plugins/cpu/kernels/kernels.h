@@ -36,6 +36,17 @@ typedef struct cpu_unit {
     } groups[2];
 } cpu_unit;
 
+/* Fetches rows of memory in address order, a few lines at a time, while the ones before them are
+ * worked on. One such stream is much faster than the several in which the kernels read. It may run
+ * past the end of an operand, which is harmless. */
+typedef struct cpu_lookahead {
+    uintptr_t row;
+    int64_t row_bytes;
+    int64_t row_stride; /* in bytes */
+    int64_t lines;      /* at a time */
+    int64_t offset;
+} cpu_lookahead;
+
 /* out[row][i] = the sum over `depth` of left[row] * right[first + i], for i below `columns`. */
 typedef struct cpu_product {
     const void *left;
@@ -50,6 +61,9 @@ typedef struct cpu_product {
     int64_t depth;
     bool accumulate; /* add to `out`; only for multiply_floats */
     void *panel;     /* CPU_PANEL_BYTES of scratch */
+    /* If its rows have bytes, memory as large as a dense `right`, to fetch in place of what follows
+     * that. */
+    cpu_lookahead next;
 } cpu_product;
 
 typedef struct cpu_rotation {

@@ -165,23 +165,12 @@ INLINE floats zip_high(floats a, floats b)
     return __builtin_shufflevector(a, b, ZIP_HIGH);
 }
 
-/* Fetches rows of memory in address order, a few lines at a time, while the ones before them are
- * worked on. One such stream is much faster than the several in which the kernels read. It may run
- * past the end of an operand, which is harmless. */
-typedef struct lookahead {
-    uintptr_t row;
-    int64_t row_bytes;
-    int64_t row_stride; /* in bytes */
-    int64_t lines;      /* at a time */
-    int64_t offset;
-} lookahead;
-
 INLINE void prefetch(uintptr_t address)
 {
     __builtin_prefetch((const void *)address); /* NOLINT(performance-no-int-to-ptr) */
 }
 
-INLINE void look_ahead(lookahead *next)
+INLINE void look_ahead(cpu_lookahead *next)
 {
     for (int64_t i = 0; i < next->lines; i++) {
         prefetch(next->row + (uintptr_t)next->offset);
