@@ -172,7 +172,8 @@ const gantry_plugin *gantry_plugin_entry(uint32_t abi_major, uint32_t abi_minor)
                                          .abi_major = GANTRY_ABI_MAJOR,
                                          .abi_minor = GANTRY_ABI_MINOR,
                                          .name = "opencl",
-                                         .flags = GANTRY_PLUGIN_UNMAPPABLE,
+                                         .flags =
+                                             GANTRY_PLUGIN_UNMAPPABLE | GANTRY_PLUGIN_NEEDS_GPU,
                                          .probe = probe,
                                          .supports = supports,
                                          .open = opencl_open,
