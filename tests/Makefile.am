@@ -11,6 +11,7 @@ tests_libharness_la_CFLAGS = $(TEST_CFLAGS)
 include tests/core/Makefile.am
 include tests/conform/Makefile.am
 include tests/models/Makefile.am
+include tests/gpu/Makefile.am
 else
 check-local:
 	@echo "The tests need the Check library; install it and run configure again." >&2; exit 1

@@ -90,11 +90,7 @@ static void choose_shares(matvec *self, const gpu_target *target)
     for (int part = 0; part < self->part_count; part++) {
         self->shares[part] = most;
     }
-    int64_t bytes = 0;
-    for (int part = 0; part < self->part_count; part++) {
-        bytes += self->tiles[part] * self->tile_bytes[part];
-    }
-    int64_t slots = target->units * (bytes > 1000 * 1000000L ? 2 : 1);
+    int64_t slots = (int64_t)target->units * 1;
     int64_t blocks = round_up(count_blocks(self), slots);
     for (int part = 0; part < self->part_count; part++) {
         self->shares[part] = share_step(self, part);
@@ -171,7 +167,7 @@ static void define_steps(gpu_writer *writer, const matvec *self)
     gpu_define(writer, "SLOT_ROWS", self->slot_rows);
     gpu_define(writer, "STEPS", self->steps);
     gpu_define(writer, "RUN", divide_up(self->most_slots * self->steps, self->threads / TEAM));
-    gpu_define(writer, "AHEAD", product->packed ? 2 : 1);
+    gpu_define(writer, "AHEAD", 0);
     gpu_define(writer, "QUANTIZES", int8);
     gpu_define(writer, "CONSTANT_WEIGHTS", product->constant_weights);
     gpu_emit(writer,

@@ -8,3 +8,11 @@ GANTRY_GPU_PLUGIN([cuda], [CUDA], [the headers of CUDA 12 or later], [$CUDA_CPPF
 #if CUDA_VERSION < 12000
 #error too old
 #endif])
+
+dnl The tests' mock libraries are named for this version.
+AS_IF([test "$build_cuda" = yes], [
+    saved_cppflags=$CPPFLAGS
+    CPPFLAGS="$CPPFLAGS $CUDA_CPPFLAGS"
+    AC_COMPUTE_INT([CUDA_MAJOR], [CUDA_VERSION / 1000], [#include <cuda.h>])
+    CPPFLAGS=$saved_cppflags])
+AC_SUBST([CUDA_MAJOR])

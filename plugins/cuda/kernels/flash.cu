@@ -153,6 +153,7 @@ KERNEL
     };
     if (begin < end) {
         load_keys(begin);
+        load_values(begin);
     }
 
     u32 queries[2 * KEY_VECTORS][2][HALVES];
@@ -175,7 +176,6 @@ KERNEL
     }
 
     NO_UNROLL for (i32 first = begin; first < end; first += stride) {
-        load_values(first);
         prefetch(first + AHEAD * stride);
         f32 scores[2][2 * HALVES] = {};
         UNROLL for (i32 i = 0; i < 2 * KEY_VECTORS; i++) {
@@ -224,6 +224,9 @@ KERNEL
                                    i % 2 == 0 ? 0x5410 : 0x7632);
             };
             multiply_rows(sums[i], weights, pair(0), pair(2));
+        }
+        if (first + stride < end) {
+            load_values(first + stride);
         }
     }
 

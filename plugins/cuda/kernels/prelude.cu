@@ -90,27 +90,67 @@ FUNCTION i32 dot_bytes(u32 unsigned_bytes, u32 signed_bytes, i32 sum)
     return sum;
 }
 
+#if HINT == 0
+#define Q16 ""
+#define Q4 ""
+#elif HINT == 1
+#define Q16 ".L1::no_allocate.L2::128B"
+#define Q4 ""
+#elif HINT == 2
+#define Q16 ".L2::cache_hint"
+#define Q4 Q16
+#elif HINT == 3
+#define Q16 ".L1::no_allocate.L2::cache_hint.L2::128B"
+#define Q4 ".L2::cache_hint"
+#elif HINT == 4
+#define Q16 ".cs"
+#define Q4 Q16
+#elif HINT == 5
+#define Q16 ".L2::cache_hint.L2::256B"
+#define Q4 Q16
+#endif
+#if HINT == 2 || HINT == 3 || HINT == 5
+#define POLICY(n) ", %" #n
+#else
+#define POLICY(n) ""
+#endif
+FUNCTION u64 policy()
+{
+    u64 p = 0;
+#if HINT == 2 || HINT == 3 || HINT == 5
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(p));
+#endif
+    return p;
+}
+
 /* These are volatile so that they stay where they are written, ahead of waits and of other work. */
 FUNCTION words4 stream_words4(address from)
 {
     words4 v;
-    asm volatile("ld.global.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
+    asm volatile("ld.global" Q16 ".v4.u32 {%0, %1, %2, %3}, [%4]" POLICY(5) ";"
                  : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
-                 : "l"(from));
+                 : "l"(from), "l"(policy()));
     return v;
 }
 
 FUNCTION words2 stream_words2(address from)
 {
     words2 v;
-    asm volatile("ld.global.v2.u32 {%0, %1}, [%2];" : "=r"(v.x), "=r"(v.y) : "l"(from));
+    asm volatile("ld.global" Q4 ".v2.u32 {%0, %1}, [%2]" POLICY(3) ";" : "=r"(v.x), "=r"(v.y) : "l"(from), "l"(policy()));
     return v;
 }
 
 FUNCTION u32 stream_word(address from)
 {
     u32 word;
-    asm volatile("ld.global.u32 %0, [%1];" : "=r"(word) : "l"(from));
+    asm volatile("ld.global" Q4 ".u32 %0, [%1]" POLICY(2) ";" : "=r"(word) : "l"(from), "l"(policy()));
+    return word;
+}
+
+FUNCTION u32 stream_half(address from)
+{
+    u32 word;
+    asm volatile("ld.global" Q4 ".u16 %0, [%1]" POLICY(2) ";" : "=r"(word) : "l"(from), "l"(policy()));
     return word;
 }
 

@@ -19,7 +19,7 @@ FUNCTION void multiply_tiles(Arguments arguments, i32 kind, i32 anchor, i32 firs
         }
     };
     auto prefetch = [&](i32 unit, i32 units, bool starts) {
-        UNROLL for (i32 t = 0; t < TILES && unit < end; t++) {
+        UNROLL for (i32 t = 0; t < TILES && unit < end && AHEAD > 0; t++) {
             prefetch_units(arguments, kind, anchor, min(first_tile + t, last_tile), unit,
                            min(units, end - unit), starts);
         }

@@ -25,28 +25,30 @@ FUNCTION address tile_address(Arguments arguments, i32 kind, i32 anchor, i32 til
 FUNCTION Raw load_unit(Arguments arguments, i32 kind, i32 anchor, i32 tile_number, u32 unit)
 {
     address tile = tile_address(arguments, kind, anchor, tile_number);
-    address groups = tile + unit * GROUP_AT(kind, 32);
-    address blocks = tile + BLOCK_AT(kind, unit * 32);
+    address groups = tile + unit * GROUP_AT(kind, 32) + QUAD * 2;
+    address blocks = tile + BLOCK_AT(kind, unit * 32) + QUAD * 4;
     Raw raw = {};
     UNROLL for (i32 i = 0; i < 2; i++) {
         i32 vector = LOW_VECTOR(kind, MEMBER + 4 * i);
         raw.low[i] = i == 1 && LAYOUT_LOW(kind) < 8
                          ? raw.low[0]
-                         : READ(words2, tile + LOW_AT(kind, unit, vector), QUAD);
-        i32 group = i * 16 / LAYOUT_GROUP(kind) * 16;
-        if (HAS_GROUP_SCALES(kind)) {
-            raw.group_scales[i] = READ(u16, groups + TILE_GROUP_SCALES(kind) + group, QUAD);
-        }
-        if (HAS_GROUP_SCALES(kind) && LAYOUT_MINIMUMS(kind)) {
-            raw.group_minimums[i] = READ(u16, groups + TILE_GROUP_MINIMUMS(kind) + group, QUAD);
+                         : stream_words2(tile + LOW_AT(kind, unit, vector) + QUAD * 8);
+        if (i == 1 && LAYOUT_GROUP(kind) == 32) {
+            raw.group_scales[1] = raw.group_scales[0];
+            raw.group_minimums[1] = raw.group_minimums[0];
+        } else if (HAS_GROUP_SCALES(kind)) {
+            raw.group_scales[i] = stream_half(groups + TILE_GROUP_SCALES(kind) + i * 16);
+            if (LAYOUT_MINIMUMS(kind)) {
+                raw.group_minimums[i] = stream_half(groups + TILE_GROUP_MINIMUMS(kind) + i * 16);
+            }
         }
     }
     if (LAYOUT_HIGH(kind) > 0) {
-        raw.high = READ(words2, tile + HIGH_AT(kind, unit, HIGH_VECTOR(kind, MEMBER)), QUAD);
+        raw.high = stream_words2(tile + HIGH_AT(kind, unit, HIGH_VECTOR(kind, MEMBER)) + QUAD * 8);
     }
-    raw.block_scales = READ(u32, blocks + TILE_BLOCK_SCALES(kind), QUAD);
+    raw.block_scales = stream_word(blocks + TILE_BLOCK_SCALES(kind));
     if (LAYOUT_MINIMUMS(kind)) {
-        raw.block_minimums = READ(u32, blocks + TILE_BLOCK_MINIMUMS(kind), QUAD);
+        raw.block_minimums = stream_word(blocks + TILE_BLOCK_MINIMUMS(kind));
     }
     return raw;
 }
