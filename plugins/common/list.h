@@ -97,9 +97,10 @@ void gpu_add_step(gpu_list *list, const gpu_step *step);
 /* Takes over the source, and gives the index of the kernel that has it. */
 size_t gpu_add_kernel(gpu_list *list, const char *name, char *source, int threads);
 
+/* 0 for a divisor of 0, as empty operands give. */
 static inline int64_t divide_up(int64_t a, int64_t b)
 {
-    return (a + b - 1) / b;
+    return b > 0 ? (a + b - 1) / b : 0;
 }
 
 static inline int64_t round_up(int64_t a, int64_t b)

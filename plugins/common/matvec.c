@@ -4,6 +4,9 @@
 
 enum { TEAM = 32, PARTS = GANTRY_GROUP_MAX_ANCHORS };
 
+/* Along a row, as step_packed.kernel and step_dense.kernel take them. */
+enum { PACKED_STEP_COLUMNS = 8 * GANTRY_UNIT_COLUMNS, DENSE_STEP_BYTES = 2 * TEAM * 16 };
+
 /* Tables have one entry for each part. */
 typedef struct matvec {
     const gpu_product *product;
@@ -86,7 +89,7 @@ static void choose_shares(matvec *self, const gpu_target *target)
 {
     bool shuffles = target->shuffle_width >= TEAM;
     int64_t most = self->threads / self->slot_rows;
-    most = shuffles ? most : least(most, 16 / self->product->expression.most_members / 2 * 2);
+    most = shuffles ? most : least(most, self->product->expression.most_members > 2 ? 4 : 8);
     for (int part = 0; part < self->part_count; part++) {
         self->shares[part] = most;
     }
@@ -166,7 +169,7 @@ static void define_steps(gpu_writer *writer, const matvec *self)
     gpu_define(writer, "WEIGHT_BYTES", gpu_type_of(product->weights[0]->dtype)->bytes);
     gpu_define(writer, "SLOT_ROWS", self->slot_rows);
     gpu_define(writer, "STEPS", self->steps);
-    gpu_define(writer, "RUN", divide_up(self->most_slots * self->steps, self->threads / TEAM));
+    gpu_define(writer, "RUN", divide_up(self->most_slots * self->steps * TEAM, self->threads));
     gpu_define(writer, "AHEAD", 0);
     gpu_define(writer, "QUANTIZES", int8);
     gpu_define(writer, "CONSTANT_WEIGHTS", product->constant_weights);
@@ -181,9 +184,9 @@ static void define_steps(gpu_writer *writer, const matvec *self)
 bool gpu_lower_matvec(gpu_list *list, const gpu_product *product)
 {
     const gpu_target *target = list->target;
-    int64_t step_columns = product->packed
-                               ? 8 * GANTRY_UNIT_COLUMNS
-                               : 2 * TEAM * 16 / gpu_type_of(product->weights[0]->dtype)->bytes;
+    int step_columns = product->packed
+                           ? PACKED_STEP_COLUMNS
+                           : DENSE_STEP_BYTES / gpu_type_of(product->weights[0]->dtype)->bytes;
     matvec self = {.product = product,
                    .part_count = product->expression.part_count,
                    .threads = (int)least(512, target->most_threads),

@@ -203,7 +203,7 @@ void gpu_emit_offset(gpu_writer *writer, const gantry_operand *operand, unsigned
         /* Axes that follow on from each other in memory make one term. */
         int64_t stride = 0;
         unsigned run = 0;
-        for (int axis = operand->rank - 1; axis >= 0; axis--) {
+        for (int axis = GANTRY_MAX_RANK - 1; axis >= 0; axis--) {
             if (!(left & AXIS(axis))) {
                 continue;
             }

@@ -114,7 +114,7 @@ static gantry_status start_driver(const cuda_device *model, cuda_state *state, i
 
 static gantry_status add_devices(const cuda_device *model, cuda_state *state, int count)
 {
-    state->devices = calloc((size_t)count, sizeof *state->devices);
+    state->devices = calloc((size_t)greatest(count, 1), sizeof *state->devices);
     if (!state->devices) {
         return model->host->fail(GANTRY_ERROR_MEMORY, "out of memory for the CUDA devices");
     }

@@ -87,7 +87,7 @@ static void multiply_directly(stages *self, int64_t fragments)
     }
     /* The columns are cut into pieces until there are warps enough for the device. */
     int64_t row_blocks = self->padded_rows / fragments / FRAGMENT_ROWS;
-    int64_t wanted = (int64_t)self->list->target->units * 12 / (jobs * row_blocks);
+    int64_t wanted = (int64_t)self->list->target->units * 12 / greatest(jobs * row_blocks, 1);
     int64_t batch = 4 / warp_tiles;
     while (self->units % batch != 0) {
         batch /= 2;
