@@ -11,7 +11,7 @@ enum {
     ITEMS_PER_THREAD = 32,
     ITEMS_PER_THREAD_FOR_FEW_ROWS = 4,
     FEW_ROWS = 8,
-    BLOCK_ELEMENTS = CPU_BLOCK_ROWS * 64,
+    BLOCK_ELEMENTS = CPU_BLOCK_ROWS * 256,
     /* What one product of wide values may keep in a panel. */
     WIDE_CHUNK = CPU_PANEL_BYTES / 2 / sizeof(uint64_t)
 };

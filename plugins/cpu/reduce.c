@@ -7,7 +7,7 @@
 #include <string.h>
 
 enum {
-    CHUNK = 2048,
+    CHUNK = 4096,
     /* With fewer tiles than this, long lines are cut into parts. The cuts depend on the shape
      * alone, so results do not change with the number of threads. */
     ENOUGH_ITEMS = 64,

@@ -2,25 +2,28 @@
 #include "plugins/cpu/kernels/vector.h"
 
 #define DEFINE_MOVE(bits)                                                                          \
+    INLINE void move_row_##bits(uint##bits##_t *out, int64_t out_step, const uint##bits##_t *in,   \
+                                int64_t in_step, int64_t count)                                    \
+    {                                                                                              \
+        SIMD for (int64_t i = 0; i < count; i++)                                                   \
+        {                                                                                          \
+            out[i * out_step] = in[i * in_step];                                                   \
+        }                                                                                          \
+    }                                                                                              \
     static void move_##bits(const cpu_view *to, const cpu_view *from, int64_t rows, int64_t count) \
     {                                                                                              \
-        int64_t to_step = to->column_stride;                                                       \
-        int64_t from_step = from->column_stride;                                                   \
-        for (int64_t row = 0; row < rows; row++) {                                                 \
+        int64_t step = from->column_stride;                                                        \
+        for (int64_t row = 0; row < rows && count > 0; row++) {                                    \
             uint##bits##_t *out = (uint##bits##_t *)to->data + row * to->row_stride;               \
             const uint##bits##_t *in = (uint##bits##_t *)from->data + row * from->row_stride;      \
-            if (to_step == 1 && from_step == 1) {                                                  \
+            if (to->column_stride != 1 || step < -1 || step > 1) {                                 \
+                move_row_##bits(out, to->column_stride, in, step, count);                          \
+            } else if (step == 1) {                                                                \
                 memcpy(out, in, (size_t)count * sizeof *in);                                       \
-            } else if (to_step == 1 && from_step == 0) {                                           \
-                uint##bits##_t value = *in;                                                        \
-                SIMD for (int64_t i = 0; i < count; i++)                                           \
-                {                                                                                  \
-                    out[i] = value;                                                                \
-                }                                                                                  \
+            } else if (step == -1) {                                                               \
+                move_row_##bits(out, 1, in, -1, count);                                            \
             } else {                                                                               \
-                for (int64_t i = 0; i < count; i++) {                                              \
-                    out[i * to_step] = in[i * from_step];                                          \
-                }                                                                                  \
+                move_row_##bits(out, 1, &(uint##bits##_t){*in}, 0, count);                         \
             }                                                                                      \
         }                                                                                          \
     }

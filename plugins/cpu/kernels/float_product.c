@@ -22,6 +22,7 @@ typedef struct block {
     int64_t start;
     int64_t depth;
     cpu_lookahead next;
+    int64_t fetching_rows; /* that have fetched all of it by their end */
 } block;
 
 /* Up to LANES elements, `stride` apart, followed by zeros. */
@@ -115,25 +116,31 @@ static void fill_panel_packed(const block *part)
     }
 }
 
-INLINE void multiply_strip(block *part, int64_t row, int vectors, int rows)
+/* The rows of `right` run along the depth. */
+INLINE void multiply_strip(block *part, int64_t row, cpu_view right, int vectors, int rows)
 {
     const cpu_product *product = part->product;
     const float *left = (const float *)product->left + row * product->left_stride + part->start;
-    const float *panel = product->panel;
-    floats totals[CPU_STRIP_ROWS][PANEL_VECTORS] = {0};
+    cpu_lookahead next = part->next;
+    floats totals[CPU_STRIP_ROWS][PANEL_VECTORS];
+    UNROLL
+    for (int r = 0; r < rows; r++) {
+        clear(totals[r], vectors);
+    }
     for (int64_t k = 0; k < part->depth; k++) {
         if (k % LOOKAHEAD_DEPTH == 0) {
-            look_ahead(&part->next);
+            look_ahead(&next);
         }
         UNROLL
-        for (int r = 0; r < rows; r++) {
+        for (int64_t v = 0; v < vectors; v++) {
+            floats weights = load_as_floats(cpu_view_at(&right, k, v * LANES), right.dtype);
             UNROLL
-            for (int64_t v = 0; v < vectors; v++) {
-                totals[r][v] +=
-                    load(panel + k * PANEL_WIDTH + v * LANES) * left[r * product->left_stride + k];
+            for (int r = 0; r < rows; r++) {
+                totals[r][v] += weights * left[r * product->left_stride + k];
             }
         }
     }
+    part->next = next;
     /* Adding the earlier panels' sum last keeps long sums accurate. */
     bool accumulate = product->accumulate || part->start > 0;
     int64_t stride = product->out_stride;
@@ -172,20 +179,39 @@ static cpu_lookahead aim_at_next_panel(const block *part)
 static void multiply_panel(block *part)
 {
     int64_t rows = part->product->rows;
-    if (part->product->next.row_bytes == 0) {
+    cpu_view panel = {part->product->panel, GANTRY_F32, PANEL_WIDTH, 1};
+    for (int64_t row = 0; row < rows; row += CPU_STRIP_ROWS) {
+        part->next.lines = row < part->fetching_rows ? part->next.lines : 0;
+        if (part->lanes == PANEL_WIDTH) {
+            WITH_CONSTANT_ROWS(rows - row, multiply_strip, part, row, panel, PANEL_VECTORS);
+        } else {
+            WITH_CONSTANT_ROWS(rows - row, multiply_strip, part, row, panel, PANEL_VECTORS / 2);
+        }
+    }
+}
+
+INLINE void multiply_block(block *part, gantry_dtype dtype)
+{
+    const cpu_product *product = part->product;
+    if (product->next.row_bytes == 0) {
         part->next = aim_at_next_panel(part);
     }
-    part->next.lines = part->next.row_bytes == 0
-                           ? 0
-                           : cpu_divide_up(PANEL_WIDTH * LOOKAHEAD_DEPTH / CPU_CACHE_LINE *
-                                               cpu_dtype_size(part->product->right.dtype),
-                                           cpu_divide_up(rows, CPU_STRIP_ROWS));
-    for (int64_t row = 0; row < rows; row += CPU_STRIP_ROWS) {
-        if (part->lanes == PANEL_WIDTH) {
-            WITH_CONSTANT_ROWS(rows - row, multiply_strip, part, row, PANEL_VECTORS);
-        } else {
-            WITH_CONSTANT_ROWS(rows - row, multiply_strip, part, row, PANEL_VECTORS / 2);
-        }
+    int64_t bytes = cpu_dtype_size(dtype) * PANEL_WIDTH * LOOKAHEAD_DEPTH;
+    int64_t strips = cpu_divide_up(product->rows, CPU_STRIP_ROWS);
+    part->fetching_rows = bytes / CPU_CACHE_LINE * CPU_STRIP_ROWS;
+    part->next.lines =
+        part->next.row_bytes == 0 ? 0 : cpu_divide_up(bytes, strips * CPU_CACHE_LINE);
+    if (product->layout) {
+        fill_panel_packed(part);
+        multiply_panel(part);
+    } else if (strips == 1 && product->right.row_stride == 1 && part->columns == PANEL_WIDTH) {
+        /* It is laid out as a panel already, and will be read only once. */
+        cpu_view right = {cpu_view_at(&product->right, product->first + part->column, part->start),
+                          dtype, product->right.column_stride, 1};
+        WITH_CONSTANT_ROWS(product->rows, multiply_strip, part, 0, right, PANEL_VECTORS);
+    } else {
+        fill_panel_dense(part, dtype);
+        multiply_panel(part);
     }
 }
 
@@ -219,7 +245,8 @@ INLINE void take_dots(const cpu_product *product, int64_t row, int64_t column, c
                    index * product->right.row_stride * cpu_dtype_size(dtype);
     }
 
-    floats sums[LANES] = {0};
+    floats sums[LANES];
+    clear(sums, LANES);
     int64_t k = 0;
     for (; k + LANES <= product->depth; k += LANES) {
         look_ahead(next);
@@ -273,12 +300,7 @@ INLINE void multiply_as(const cpu_product *product, gantry_dtype dtype)
         part.start = 0;
         do {
             part.depth = cpu_min(CPU_PANEL_DEPTH, product->depth - part.start);
-            if (product->layout) {
-                fill_panel_packed(&part);
-            } else {
-                fill_panel_dense(&part, dtype);
-            }
-            multiply_panel(&part);
+            multiply_block(&part, dtype);
             part.start += CPU_PANEL_DEPTH;
         } while (part.start < product->depth);
     }

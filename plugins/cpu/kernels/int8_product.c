@@ -168,7 +168,11 @@ INLINE void add_group(const gantry_layout *layout, const strip *job, int rows, i
 
 INLINE void multiply_strip(const gantry_layout *layout, strip *job, int rows)
 {
-    floats totals[CPU_STRIP_ROWS][VECTORS] = {0};
+    floats totals[CPU_STRIP_ROWS][VECTORS];
+    UNROLL
+    for (int row = 0; row < rows; row++) {
+        clear(totals[row], VECTORS);
+    }
     for (int64_t unit = 0; unit < job->units; unit++) {
         for (int64_t i = 0; i < job->lines; i++, job->ahead += CPU_CACHE_LINE) {
             prefetch(job->ahead);

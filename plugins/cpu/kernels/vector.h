@@ -66,6 +66,15 @@ INLINE floats splat(float value)
     return value - (floats){0};
 }
 
+/* An initialiser would make GCC keep the array in memory. */
+INLINE void clear(floats *vectors, int count)
+{
+    UNROLL
+    for (int i = 0; i < count; i++) {
+        vectors[i] = splat(0);
+    }
+}
+
 INLINE floats load(const void *from)
 {
     floats vector;
