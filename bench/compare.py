@@ -6,6 +6,7 @@ Without a model it measures the runtime's overhead and single ops instead.
 
 import argparse
 import json
+import math
 import os
 import shlex
 import subprocess
@@ -14,6 +15,7 @@ import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
 MEGABYTE = 1e6
@@ -28,8 +30,8 @@ class Finished(NamedTuple):
 class Figures(NamedTuple):
     prefill: float
     decode: float
-    first_token_seconds: float
-    peak_bytes: int
+    first_token_seconds: float = math.nan
+    peak_bytes: float = math.nan
 
 
 def run(*command: object) -> Finished:
@@ -54,6 +56,16 @@ def print_row(label: str, *cells: str) -> None:
     print(f"  {label:<28}" + "".join(f"{cell:>18}" for cell in cells), flush=True)
 
 
+def print_rates(label: str, rounds: list[list[float]]) -> None:
+    """Each round has Gantry's rate first. Ratios are taken within a round, since machines drift."""
+    ours, *others = zip(*rounds, strict=True)
+    cells = [f"{median(ours):.1f}"]
+    for theirs in others:
+        ratio = median(a / b for a, b in zip(ours, theirs, strict=True))
+        cells.append("" if math.isnan(ratio) else f"{median(theirs):.1f} ({ratio:.2f}x)")
+    print_row(label, *cells)
+
+
 @dataclass
 class Benchmark:
     build: Path
@@ -61,54 +73,57 @@ class Benchmark:
     prefill: int
     decode: int
     depth: int
-    repetitions: int
+    rounds: int
 
     def probe(self, *arguments: object) -> dict[str, float]:
         lines = run(self.build / "bench" / "probe", *arguments).output.splitlines()
         return {name: float(value) for name, value in map(str.split, lines)}
 
-    def time_gantry(self, model: Path) -> tuple[Figures, int]:
-        """Also returns the bytes of the weights."""
+    def time_gantry(self, model: Path) -> Figures:
         gantry = self.build / "gantry"
-        options = f"--prefill {self.prefill} --decode {self.decode} --depth {self.depth}"
-        options += f" --repetitions {self.repetitions} --json"
-        rates = json.loads(run(gantry, "bench", model, *options.split()).output)
         prompt = ",".join(str(token % 256) for token in range(self.prefill))
         first = run(gantry, "generate", model, "--tokens", prompt, "-n", 1)
+        options = f"--prefill {self.prefill} --decode {self.decode} --depth {self.depth}"
+        rates = json.loads(run(gantry, "bench", model, *options.split(), "-r", 1, "--json").output)
         prefill, decode = rates["prefill_tokens_per_s"], rates["decode_tokens_per_s"]
-        return Figures(prefill, decode, first.seconds, first.peak_bytes), rates["weight_bytes"]
-
-    def time_peer(self, peer: list[str], model: Path, threads: int) -> Figures:
-        command = [*peer, "-m", model, "-t", threads, "-o", "json", "-p", self.prefill]
-        depth = ["-d", self.depth] if self.depth else []
-        tests = json.loads(run(*command, "-n", self.decode, "-r", self.repetitions, *depth).output)
-        # An option with several values gives several tests; the peer is credited with its best.
-        prefill = max(test["avg_ts"] for test in tests if test["n_prompt"])
-        decode = max(test["avg_ts"] for test in tests if test["n_gen"])
-        usage = subprocess.run([peer[0], "--help"], capture_output=True, text=True, check=False)
-        cold = ["--no-warmup"] if "--no-warmup" in usage.stdout else ["--warmup", "0"]
-        first = run(*command, "-n", 0, "-r", 1, *cold)
         return Figures(prefill, decode, first.seconds, first.peak_bytes)
 
-    def compare_model(self, model: Path) -> None:
-        limits = self.probe("limits")
-        ours, weight_bytes = self.time_gantry(model)
-        threads = int(limits["threads"])
-        everyone = [ours, *(self.time_peer(peer, model, threads) for peer in self.peers)]
-        facts = self.probe("allocations", model)
-        quantized = weight_bytes < 2 * facts["parameters"]
-        peak = limits.get("int8_ops_per_s" if quantized else "f32_ops_per_s")
-        prefill_limit = f"{peak / 2 / facts['layer_parameters']:.1f}" if peak else "unknown"
-        decode_limit = f"{limits['read_bytes_per_s'] / weight_bytes:.1f}"
+    def time_peer(self, peer: list[str], model: Path, threads: int) -> Figures:
+        command = [*peer, "-m", model, "-t", threads, "-o", "json", "-r", 1, "-p", self.prefill]
+        depth = ["-d", self.depth] if self.depth else []
+        tests = json.loads(run(*command, "-n", self.decode, *depth).output)
+        prefill = next(test["avg_ts"] for test in tests if test["n_prompt"])
+        decode = next(test["avg_ts"] for test in tests if test["n_gen"])
+        usage = subprocess.run([peer[0], "--help"], capture_output=True, text=True, check=False)
+        cold = ["--no-warmup"] if "--no-warmup" in usage.stdout else ["--warmup", "0"]
+        first = run(*command, "-n", 0, *cold)
+        return Figures(prefill, decode, first.seconds, first.peak_bytes)
 
-        print(f"\n{model}: {weight_bytes / MEGABYTE:.0f} MB of weights, depth {self.depth}")
+    def time_round(self, model: Path, facts: dict[str, float]) -> list[Figures]:
+        """Gantry, each peer, and last the limit, which counts the weights alone."""
+        ours = self.time_gantry(model)
+        limits = self.probe("limits")
+        quantized = facts["weight_bytes"] < 2 * facts["parameters"]
+        peak = limits.get("int8_ops_per_s" if quantized else "f32_ops_per_s", math.nan)
+        limit = Figures(
+            peak / 2 / facts["layer_parameters"], limits["read_bytes_per_s"] / facts["weight_bytes"]
+        )
+        threads = int(limits["threads"])
+        return [ours, *(self.time_peer(peer, model, threads) for peer in self.peers), limit]
+
+    def compare_model(self, model: Path) -> None:
+        facts = self.probe("model", model)
+        megabytes = facts["weight_bytes"] / MEGABYTE
+        print(f"\n{model}: {megabytes:.0f} MB of weights, depth {self.depth}")
         print_row("", "Gantry", *(f"peer {i + 1}" for i in range(len(self.peers))), "limit")
-        prefills = (with_ratio(one.prefill, ours.prefill, one is ours) for one in everyone)
-        decodes = (with_ratio(one.decode, ours.decode, one is ours) for one in everyone)
-        print_row(f"prefill {self.prefill}, tokens/s", *prefills, prefill_limit)
-        print_row(f"decode {self.decode}, tokens/s", *decodes, decode_limit)
-        print_row("first token, s", *(f"{one.first_token_seconds:.2f}" for one in everyone))
-        print_row("peak memory, MB", *(f"{one.peak_bytes / MEGABYTE:.0f}" for one in everyone))
+        rounds = [self.time_round(model, facts) for _ in range(self.rounds)]
+        print_rates(f"prefill {self.prefill}, tokens/s", [[f.prefill for f in r] for r in rounds])
+        print_rates(f"decode {self.decode}, tokens/s", [[f.decode for f in r] for r in rounds])
+        programs = list(zip(*rounds, strict=True))[:-1]
+        seconds = (median(f.first_token_seconds for f in runs) for runs in programs)
+        print_row("first token, s", *(f"{value:.2f}" for value in seconds))
+        peaks = (max(f.peak_bytes for f in runs) for runs in programs)
+        print_row("peak memory, MB", *(f"{value / MEGABYTE:.0f}" for value in peaks))
         print_row("allocations while decoding", f"{facts['allocations']:.0f}")
 
     def measure_runtime(self) -> None:
@@ -132,10 +147,6 @@ class Benchmark:
             print_row(label, f"{ours[name] / unit:.1f}", f"{limit / unit:.1f}" if limit else "")
 
 
-def with_ratio(rate: float, ours: float, is_ours: bool) -> str:
-    return f"{rate:.1f}" if is_ours else f"{rate:.1f} ({ours / rate:.2f}x)"
-
-
 def positive(text: str) -> int:
     if int(text) < 1:
         raise argparse.ArgumentTypeError("must be at least 1")
@@ -157,10 +168,10 @@ def main() -> None:
     parser.add_argument("--prefill", type=positive, default=512, help="default: 512")
     parser.add_argument("--decode", type=positive, default=32, help="default: 32")
     parser.add_argument("--depth", type=int, default=0, help="tokens in the cache; default: 0")
-    parser.add_argument("--repetitions", type=positive, default=3, help="default: 3")
+    parser.add_argument("--rounds", type=positive, default=3, help="for the medians; default: 3")
     args = parser.parse_args()
     benchmark = Benchmark(
-        args.build.resolve(), args.peer, args.prefill, args.decode, args.depth, args.repetitions
+        args.build.resolve(), args.peer, args.prefill, args.decode, args.depth, args.rounds
     )
     for number, peer in enumerate(benchmark.peers, 1):
         print(f"peer {number}: {shlex.join(peer)}")

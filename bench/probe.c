@@ -50,10 +50,10 @@ int main(int count, char **arguments)
         probe_limits(runtime);
     } else if (count == 2 && strcmp(arguments[1], "graphs") == 0) {
         probe_graphs(runtime);
-    } else if (count == 3 && strcmp(arguments[1], "allocations") == 0) {
-        probe_allocations(runtime, arguments[2]);
+    } else if (count == 3 && strcmp(arguments[1], "model") == 0) {
+        probe_model(runtime, arguments[2]);
     } else {
-        fprintf(stderr, "usage: probe limits | graphs | allocations MODEL\n");
+        fprintf(stderr, "usage: probe limits | graphs | model MODEL\n");
         status = 2;
     }
     gantry_release(runtime);

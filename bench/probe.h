@@ -14,6 +14,6 @@ float *random_floats(size_t count);
 
 void probe_limits(gantry_runtime *runtime);
 void probe_graphs(gantry_runtime *runtime);
-void probe_allocations(gantry_runtime *runtime, const char *model_path);
+void probe_model(gantry_runtime *runtime, const char *model_path);
 
 #endif

@@ -1,4 +1,5 @@
-/* Counts the allocations of the whole process, by standing in front of the C library's. */
+/* A model's size, and what decoding with it allocates: this file stands in front of the C library's
+ * allocators. */
 #include "bench/probe.h"
 
 #include <dlfcn.h>
@@ -40,7 +41,7 @@ COUNT(void *, mmap, (void *addr, size_t len, int prot, int flags, int fd, off_t 
       prot, flags, fd, offset)
 #endif
 
-void probe_allocations(gantry_runtime *runtime, const char *model_path)
+void probe_model(gantry_runtime *runtime, const char *model_path)
 {
     gantry_model *model = NULL;
     gantry_session *session = NULL;
@@ -63,6 +64,7 @@ void probe_allocations(gantry_runtime *runtime, const char *model_path)
     }
     long during = allocations - before;
     printf("allocations %ld\n", during);
+    printf("weight_bytes %" PRIu64 "\n", gantry_model_describe(model)->weight_bytes);
     printf("parameters %" PRIu64 "\n", gantry_model_describe(model)->parameters);
     printf("layer_parameters %" PRIu64 "\n", gantry_model_describe(model)->layer_parameters);
     gantry_sampler_release(sampler);
