@@ -184,18 +184,17 @@ static void attend_to_keys(block *part, range keys)
     for (int64_t row = 0; row < part->rows; row++) {
         weigh_row(part, row, keys);
     }
-    cpu_product totals = {
-        .left = scores.out,
-        .left_stride = BLOCK_KEYS,
-        .right = {values.data, values.dtype, values.column_stride, values.row_stride},
-        .out = part->softmax->totals,
-        .out_stride = job->stride,
-        .rows = part->rows,
-        .columns = job->width,
-        .depth = scores.columns,
-        .accumulate = true,
-        .panel = scores.panel,
-        .next = aim_at(&scores.right, scores.columns, job->depth)};
+    cpu_product totals = {.left = scores.out,
+                          .left_stride = BLOCK_KEYS,
+                          .right = cpu_view_transposed(&values),
+                          .out = part->softmax->totals,
+                          .out_stride = job->stride,
+                          .rows = part->rows,
+                          .columns = job->width,
+                          .depth = scores.columns,
+                          .accumulate = true,
+                          .panel = scores.panel,
+                          .next = aim_at(&scores.right, scores.columns, job->depth)};
     job->run->kernels->multiply_floats(&totals);
 }
 

@@ -17,7 +17,7 @@ typedef enum cpu_instruction_kind {
     CPU_LOAD_ANCHOR,
     CPU_COMPUTE,
     CPU_ROTATE,
-    CPU_STORE,
+    CPU_PASS, /* its input on, to be stored */
     CPU_SCATTER
 } cpu_instruction_kind;
 
@@ -25,7 +25,8 @@ typedef enum cpu_instruction_kind {
 typedef struct cpu_instruction {
     cpu_instruction_kind kind;
     gantry_dtype dtype;
-    int16_t input_count;
+    bool stores; /* its result, in `operand` */
+    int8_t input_count;
     int16_t inputs[3];
     int32_t anchor;
     int32_t slot; /* the offset in the scratch where it may keep its result */

@@ -66,7 +66,7 @@ cpu_map_kernel *cpu_find_map_kernel(const cpu_kernels *kernels, const gantry_nod
 
 static int16_t emit_elementwise(compiler *state, const gantry_node *node)
 {
-    cpu_instruction compute = {.kind = CPU_COMPUTE, .input_count = (int16_t)node->input_count};
+    cpu_instruction compute = {.kind = CPU_COMPUTE, .input_count = (int8_t)node->input_count};
     compute.kernel = cpu_find_map_kernel(state->kernels, node, &compute.dtype);
     for (int i = 0; i < node->input_count; i++) {
         compute.inputs[i] = emit_operand(state, node->inputs[i]);
@@ -87,7 +87,7 @@ static int16_t emit_with_input(compiler *state, cpu_instruction_kind kind, const
                                          .dtype = state->code[input].dtype,
                                          .input_count = 1,
                                          .inputs = {input},
-                                         .operand = kind == CPU_STORE ? node->output : NULL,
+
                                          .node = node});
 }
 
@@ -111,6 +111,17 @@ static int16_t emit_node(compiler *state, const gantry_node *node, int anchor)
     }
 }
 
+/* A computed result is written straight to its place, where that is contiguous. */
+static void emit_store(compiler *state, const gantry_node *node, int16_t value)
+{
+    const cpu_instruction *source = &state->code[value];
+    if (source->stores || (source->kind != CPU_COMPUTE && source->kind != CPU_ROTATE)) {
+        value = emit_with_input(state, CPU_PASS, node, value);
+    }
+    state->code[value].stores = true;
+    state->code[value].operand = node->output;
+}
+
 /* Gives each result the first slot whose value nothing reads any more, and returns their bytes. */
 static int64_t assign_slots(cpu_instruction *code, int count)
 {
@@ -127,7 +138,7 @@ static int64_t assign_slots(cpu_instruction *code, int count)
     int64_t slot_bytes = CPU_TILE_ELEMENTS * element_size;
     int slots = 0;
     for (int i = 0; i < count; i++) {
-        if (code[i].kind == CPU_STORE || code[i].kind == CPU_SCATTER) {
+        if (code[i].kind == CPU_PASS || code[i].kind == CPU_SCATTER) {
             continue;
         }
         bool lasting = code[i].kind == CPU_LOAD_UNIFORM;
@@ -165,10 +176,7 @@ cpu_expression cpu_compile_expression(const cpu_kernels *kernels, const gantry_g
         int16_t result = emit_node(&state, node, i - group->prologue_count);
         state.results[i] = result = emit_conversion(&state, result, node->output->dtype);
         if (node->op != GANTRY_OP_SCATTER && node->escapes) {
-            if (code[result].kind == CPU_COMPUTE || code[result].kind == CPU_ROTATE) {
-                code[result].operand = node->output;
-            }
-            emit_with_input(&state, CPU_STORE, node, result);
+            emit_store(&state, node, result);
         }
     }
     int row_axis = group->nodes[group->prologue_count]->output->rank - 2;

@@ -103,15 +103,16 @@ void cpu_evaluate(cpu_run *run, const cpu_expression *expression, cpu_tile *tile
         case CPU_ROTATE:
             rotate(run, instruction->node, tile, values[inputs[0]], result);
             break;
-        case CPU_STORE:
-            if (values[inputs[0]] != view.data) {
-                cpu_view from = {values[inputs[0]], view.dtype, tile->columns, 1};
-                run->kernels->move(&view, &from, tile->rows, tile->columns);
-            }
+        case CPU_PASS:
+            values[i] = values[inputs[0]];
             break;
         case CPU_SCATTER:
             scatter(run, instruction->node, tile, values[inputs[0]]);
             break;
+        }
+        if (instruction->stores && values[i] != view.data) {
+            cpu_view from = {values[i], view.dtype, tile->columns, 1};
+            run->kernels->move(&view, &from, tile->rows, tile->columns);
         }
     }
     tile->filled = cpu_max(tile->filled, count);

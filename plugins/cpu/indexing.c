@@ -1,6 +1,8 @@
 /* Gather and scatter. Both pair the slices of a table with those of a list, through indices. */
 #include "plugins/cpu/space.h"
 
+#include <string.h>
+
 enum { TABLE, INDICES, LIST, OPERANDS };
 
 typedef struct indexing_job {
@@ -8,26 +10,42 @@ typedef struct indexing_job {
     const gantry_node *node;
     const gantry_operand *table;
     bool scatters;
-    int64_t extent; /* of the table's indexed axis */
-    int64_t stride;
+    int64_t extent;  /* of the table's indexed axis, along which the rows of its views run */
     cpu_space space; /* of the list */
 } indexing_job;
 
-/* Moves `count` columns that share the index at views[INDICES]. */
-static void move_slice(const indexing_job *job, const cpu_view *views, int64_t column,
-                       int64_t count)
+/* For columns that share one index. */
+static void move_slice(const indexing_job *job, const cpu_view *views, int64_t count)
 {
-    int64_t index =
-        cpu_read_index(job->run, job->node, cpu_view_at(&views[INDICES], 0, column), job->extent);
-    if (index < 0) {
-        return;
+    int64_t index = cpu_read_index(job->run, job->node, views[INDICES].data, job->extent);
+    if (index >= 0) {
+        cpu_view table = cpu_view_from(&views[TABLE], index, 0);
+        job->run->kernels->move(job->scatters ? &table : &views[LIST],
+                                job->scatters ? &views[LIST] : &table, 1, count);
     }
-    cpu_view table = views[TABLE];
-    table.row_stride = job->stride;
-    table = cpu_view_from(&table, index, column);
-    cpu_view list = cpu_view_from(&views[LIST], 0, column);
-    job->run->kernels->move(job->scatters ? &table : &list, job->scatters ? &list : &table, 1,
-                            count);
+}
+
+/* For columns that each have their own. */
+static void move_elements(const indexing_job *job, const cpu_view *views, int64_t count)
+{
+    int64_t size = cpu_dtype_size(views[LIST].dtype);
+    for (int64_t i = 0; i < count; i++) {
+        int64_t index =
+            cpu_read_index(job->run, job->node, cpu_view_at(&views[INDICES], 0, i), job->extent);
+        if (index < 0) {
+            return;
+        }
+        void *table = cpu_view_at(&views[TABLE], index, i);
+        void *list = cpu_view_at(&views[LIST], 0, i);
+        void *to = job->scatters ? table : list;
+        const void *from = job->scatters ? list : table;
+        /* The commonest size is worth a copy without a call. */
+        if (size == sizeof(float)) {
+            memcpy(to, from, sizeof(float));
+        } else {
+            memcpy(to, from, (size_t)size);
+        }
+    }
 }
 
 static void move_positions(const void *context, int64_t item, char *scratch)
@@ -42,10 +60,7 @@ static void move_positions(const void *context, int64_t item, char *scratch)
         int64_t column = position % space->columns;
         int64_t count = cpu_min(space->columns - column, end - position);
         cpu_space_locate(space, position / space->columns, column, views);
-        int64_t slice = views[INDICES].column_stride == 0 ? count : 1;
-        for (int64_t i = 0; i < count; i += slice) {
-            move_slice(job, views, i, slice);
-        }
+        (views[INDICES].column_stride == 0 ? move_slice : move_elements)(job, views, count);
         position += count;
     }
 }
@@ -75,8 +90,7 @@ static void run_indexing(cpu_run *run)
                         .node = node,
                         .table = table,
                         .scatters = scatters,
-                        .extent = cpu_extent(run, table, first),
-                        .stride = table->strides[first]};
+                        .extent = cpu_extent(run, table, first)};
     cpu_space_start(&job.space, run, OPERANDS, (const gantry_operand *[]){table, indices, list});
     for (int axis = 0; axis < (table->layout ? indices->rank : list->rank); axis++) {
         int64_t strides[OPERANDS] = {[LIST] = list->strides[axis]};
@@ -87,6 +101,7 @@ static void run_indexing(cpu_run *run)
         }
         cpu_space_add(&job.space, cpu_extent(run, list, axis), strides);
     }
+    job.space.origins[TABLE].row_stride = table->strides[first];
     int64_t positions = job.space.rows * job.space.columns;
     if (table->layout) {
         cpu_for_each(run, positions, decode_row, &job);

@@ -68,16 +68,26 @@ static bool fold(const reduce_job *job, void *total, const void *values, int64_t
     return job->finds && memcmp(&before, total, (size_t)job->size) != 0;
 }
 
-static void combine_in_lanes(const reduce_job *job, const cpu_view views[2], int64_t lines,
-                             int64_t start, int64_t end, totals *out, member_scratch *scratch)
+static void combine_lanes(const reduce_job *job, totals *out, const void *values, int64_t lines)
 {
     static const gantry_op ops[] = {GANTRY_OP_ADD, GANTRY_OP_MULTIPLY, GANTRY_OP_MINIMUM,
                                     GANTRY_OP_MAXIMUM};
-    cpu_map_kernel *combine = job->kernels->map[job->wide][ops[job->reduction]];
+    job->kernels->map[job->wide][ops[job->reduction]](out->values,
+                                                      (const void *[]){out->values, values}, lines);
+}
+
+static void combine_in_lanes(const reduce_job *job, const cpu_view views[2], int64_t lines,
+                             int64_t start, int64_t end, totals *out, member_scratch *scratch)
+{
     for (int64_t position = start; position < end; position++) {
         cpu_view x = cpu_view_from(&views[0], position, 0);
         const void *values = cpu_read(job->kernels, &x, lines, job->wide, scratch->input);
-        combine(out->values, (const void *[]){out->values, values}, lines);
+        if (job->finds) {
+            job->kernels->improve[job->wide](out->values, out->positions, values, position, lines,
+                                             job->reduction == GANTRY_REDUCE_MAX);
+        } else {
+            combine_lanes(job, out, values, lines);
+        }
         if (job->scans) {
             cpu_view to = cpu_view_from(&views[1], position, 0);
             cpu_write(job->kernels, &to, lines, job->wide, out->values);
@@ -89,7 +99,7 @@ static void combine_line(const reduce_job *job, const cpu_view views[2], int64_t
                          int64_t start, int64_t end, totals *out, member_scratch *scratch)
 {
     void *total = (char *)out->values + line * job->size;
-    out->positions[line] = start;
+
     for (int64_t position = start; position < end; position += CHUNK) {
         int64_t count = cpu_min(CHUNK, end - position);
         cpu_view x = line_of(&views[0], line, position);
@@ -126,6 +136,9 @@ static void combine_part(const void *context, int64_t item, char *memory)
     int64_t end = cpu_min(job->length, start + part_length);
     job->kernels->move(&(cpu_view){out->values, job->wide, 0, 1},
                        &(cpu_view){(void *)&job->identity, job->wide, 0, 0}, 1, lines);
+    for (int64_t line = 0; job->finds && line < lines; line++) {
+        out->positions[line] = start;
+    }
     if (job->in_lanes) {
         combine_in_lanes(job, views, lines, start, end, out, scratch);
     } else {
@@ -146,6 +159,10 @@ static void join_parts(const void *context, int64_t tile, char *memory)
     cpu_view views[2];
     int64_t lines = locate_tile(job, tile, views);
     for (const totals *part = first + 1; part < first + job->parts; part++) {
+        if (!job->finds) {
+            combine_lanes(job, first, part->values, lines);
+            continue;
+        }
         for (int64_t line = 0; line < lines; line++) {
             int64_t offset = line * job->size;
             if (fold(job, (char *)first->values + offset, (const char *)part->values + offset, 1)) {
@@ -171,8 +188,8 @@ static int64_t cut_work(reduce_job *job)
 {
     const cpu_space *space = &job->space;
     bool neighbours_closer = llabs(space->origins[0].column_stride) < llabs(job->strides[0]);
-    job->in_lanes = !job->finds && space->columns >= SHORT_LINE / 2 &&
-                    (neighbours_closer || job->length < SHORT_LINE);
+    job->in_lanes =
+        space->columns >= SHORT_LINE / 2 && (neighbours_closer || job->length < SHORT_LINE);
     int64_t length = cpu_max(job->length, 1);
     int64_t width = job->in_lanes ? CHUNK : cpu_divide_up(CPU_ITEM_ELEMENTS, length);
     job->width = cpu_min(space->columns, cpu_min(width, CHUNK));

@@ -40,17 +40,11 @@ void cpu_for_each(const cpu_run *run, int64_t count, cpu_task *task, const void 
     }
 }
 
-int64_t cpu_read_index(cpu_run *run, const gantry_node *node, const void *address, int64_t extent)
+void cpu_fail_index(cpu_run *run, const gantry_node *node, int64_t index, int64_t extent)
 {
-    int64_t index = node->inputs[1]->dtype == GANTRY_I32 ? *(const int32_t *)address
-                                                         : *(const int64_t *)address;
-    if (index >= 0 && index < extent) {
-        return index;
-    }
     if (!atomic_exchange(&run->failed, true)) {
         run->bad_node = node;
         run->bad_index = index;
         run->bad_extent = extent;
     }
-    return -1;
 }

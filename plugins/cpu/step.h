@@ -62,8 +62,20 @@ int64_t cpu_reserve(int64_t *bytes, int64_t count, int64_t size);
 typedef void cpu_task(const void *job, int64_t item, char *member_scratch);
 void cpu_for_each(const cpu_run *run, int64_t count, cpu_task *task, const void *job);
 
+void cpu_fail_index(cpu_run *run, const gantry_node *node, int64_t index, int64_t extent);
+
 /* Reads an index of a gather or scatter. If it is out of range, fails the run and returns -1. */
-int64_t cpu_read_index(cpu_run *run, const gantry_node *node, const void *address, int64_t extent);
+static inline int64_t cpu_read_index(cpu_run *run, const gantry_node *node, const void *address,
+                                     int64_t extent)
+{
+    int64_t index = node->inputs[1]->dtype == GANTRY_I32 ? *(const int32_t *)address
+                                                         : *(const int64_t *)address;
+    if (index >= 0 && index < extent) {
+        return index;
+    }
+    cpu_fail_index(run, node, index, extent);
+    return -1;
+}
 
 /* The dtype in which arithmetic on another is done. */
 static inline gantry_dtype cpu_wide_dtype(gantry_dtype dtype)

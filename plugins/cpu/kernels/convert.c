@@ -1,6 +1,8 @@
 /* Strided copies, and conversions between every two dtypes. */
 #include "plugins/cpu/kernels/vector.h"
 
+#include <stdlib.h>
+
 #define DEFINE_MOVE(bits)                                                                          \
     INLINE void move_row_##bits(uint##bits##_t *out, int64_t out_step, const uint##bits##_t *in,   \
                                 int64_t in_step, int64_t count)                                    \
@@ -33,13 +35,27 @@ DEFINE_MOVE(16)
 DEFINE_MOVE(32)
 DEFINE_MOVE(64)
 
-static void move(const cpu_view *to, const cpu_view *from, int64_t rows, int64_t columns)
+static void move_rows(const cpu_view *to, const cpu_view *from, int64_t rows, int64_t columns)
 {
     int64_t size = cpu_dtype_size(to->dtype);
     (size == 4   ? move_32
      : size == 2 ? move_16
      : size == 8 ? move_64
                  : move_8)(to, from, rows, columns);
+}
+
+/* Goes column by column if the rows are short, or if that takes smaller steps through memory. */
+static void move(const cpu_view *to, const cpu_view *from, int64_t rows, int64_t columns)
+{
+    if (rows > 1 &&
+        ((columns < 8 && rows > 8) || llabs(to->column_stride) + llabs(from->column_stride) >
+                                          llabs(to->row_stride) + llabs(from->row_stride))) {
+        cpu_view target = cpu_view_transposed(to);
+        cpu_view source = cpu_view_transposed(from);
+        move_rows(&target, &source, columns, rows);
+    } else {
+        move_rows(to, from, rows, columns);
+    }
 }
 
 /* Rounds to odd, so that a second rounding to 16 bits gives what a single one would. */

@@ -161,6 +161,18 @@ enum { PARTIALS = 4 * LANES };
             i++;                                                                                   \
         }                                                                                          \
         return i;                                                                                  \
+    }                                                                                              \
+    static void improve_##dtype(void *totals, int64_t *positions, const void *values,              \
+                                int64_t position, int64_t count, bool largest)                     \
+    {                                                                                              \
+        SIMD for (int64_t i = 0; i < count; i++)                                                   \
+        {                                                                                          \
+            type total = ((type *)totals)[i];                                                      \
+            type x = ((const type *)values)[i];                                                    \
+            type best = largest ? MAXIMUM_##dtype(total, x) : MINIMUM_##dtype(total, x);           \
+            positions[i] = best != total && !isnan((double)total) ? position : positions[i];       \
+            ((type *)totals)[i] = best;                                                            \
+        }                                                                                          \
     }
 
 #define DEFINE_SELECT(bits)                                                                        \
@@ -196,7 +208,9 @@ enum {
 #define ADD_FOLD(op, expression, dtype, type)                                                      \
     kernels->fold[GANTRY_##dtype][REDUCE_##op] = fold_##op##_##dtype;                              \
     kernels->scan[GANTRY_##dtype][REDUCE_##op] = scan_##op##_##dtype;
-#define ADD_FIND(unused, dtype, type) kernels->find[GANTRY_##dtype] = find_##dtype;
+#define ADD_FIND(unused, dtype, type)                                                              \
+    kernels->find[GANTRY_##dtype] = find_##dtype;                                                  \
+    kernels->improve[GANTRY_##dtype] = improve_##dtype;
 
 void PER_ISA(cpu_add_elementwise)(cpu_kernels *kernels)
 {

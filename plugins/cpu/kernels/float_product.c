@@ -7,7 +7,7 @@ enum {
     PANEL_WIDTH = PANEL_VECTORS * LANES,
     DOT_COLUMNS = 4,
     DOT_ROWS = LANES / DOT_COLUMNS,
-    FEW_ROWS = 12,
+    FEW_ROWS = 20,
     /* How often a strip looks ahead, and how far dot products do. */
     LOOKAHEAD_DEPTH = 16,
     LOOKAHEAD_BYTES = 16384

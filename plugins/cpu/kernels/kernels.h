@@ -89,6 +89,10 @@ typedef struct cpu_kernels {
     /* The first value that equals `wanted` or is NaN. */
     int64_t (*find[CPU_DTYPES])(const void *wanted, const void *values, int64_t count);
 
+    /* Where a value beats its total, it replaces that, and `position` is noted. */
+    void (*improve[CPU_DTYPES])(void *totals, int64_t *positions, const void *values,
+                                int64_t position, int64_t count, bool largest);
+
     /* `bias` is NULL for an RMS norm. */
     void (*normalize)(float *out, const float *x, const float *weight, const float *bias,
                       int64_t count, float epsilon);
@@ -122,6 +126,11 @@ static inline cpu_view cpu_view_from(const cpu_view *view, int64_t row, int64_t 
 {
     return (cpu_view){cpu_view_at(view, row, column), view->dtype, view->row_stride,
                       view->column_stride};
+}
+
+static inline cpu_view cpu_view_transposed(const cpu_view *view)
+{
+    return (cpu_view){view->data, view->dtype, view->column_stride, view->row_stride};
 }
 
 static inline bool cpu_same_layout(const gantry_layout *a, const gantry_layout *b)
