@@ -4,29 +4,23 @@
 #include <stdlib.h>
 
 #define DEFINE_MOVE(bits)                                                                          \
-    INLINE void move_row_##bits(uint##bits##_t *out, int64_t out_step, const uint##bits##_t *in,   \
-                                int64_t in_step, int64_t count)                                    \
+    INLINE void copy_##bits(uint##bits##_t *out, int64_t out_step, const uint##bits##_t *in,       \
+                            int64_t in_step, int64_t count)                                        \
     {                                                                                              \
         SIMD for (int64_t i = 0; i < count; i++)                                                   \
         {                                                                                          \
             out[i * out_step] = in[i * in_step];                                                   \
         }                                                                                          \
     }                                                                                              \
-    static void move_##bits(const cpu_view *to, const cpu_view *from, int64_t rows, int64_t count) \
+    static void move_##bits(void *out, int64_t out_step, const void *in, int64_t in_step,          \
+                            int64_t count)                                                         \
     {                                                                                              \
-        int64_t step = from->column_stride;                                                        \
-        for (int64_t row = 0; row < rows && count > 0; row++) {                                    \
-            uint##bits##_t *out = (uint##bits##_t *)to->data + row * to->row_stride;               \
-            const uint##bits##_t *in = (uint##bits##_t *)from->data + row * from->row_stride;      \
-            if (to->column_stride != 1 || step < -1 || step > 1) {                                 \
-                move_row_##bits(out, to->column_stride, in, step, count);                          \
-            } else if (step == 1) {                                                                \
-                memcpy(out, in, (size_t)count * sizeof *in);                                       \
-            } else if (step == -1) {                                                               \
-                move_row_##bits(out, 1, in, -1, count);                                            \
-            } else {                                                                               \
-                move_row_##bits(out, 1, &(uint##bits##_t){*in}, 0, count);                         \
-            }                                                                                      \
+        if (out_step == 1 && in_step == 0) {                                                       \
+            copy_##bits(out, 1, &(uint##bits##_t){*(const uint##bits##_t *)in}, 0, count);         \
+        } else if (out_step == 1 && in_step == -1) {                                               \
+            copy_##bits(out, 1, in, -1, count);                                                    \
+        } else {                                                                                   \
+            copy_##bits(out, out_step, in, in_step, count);                                        \
         }                                                                                          \
     }
 
@@ -35,13 +29,21 @@ DEFINE_MOVE(16)
 DEFINE_MOVE(32)
 DEFINE_MOVE(64)
 
-static void move_rows(const cpu_view *to, const cpu_view *from, int64_t rows, int64_t columns)
+INLINE void move_rows(const cpu_view *to, const cpu_view *from, int64_t rows, int64_t columns)
 {
     int64_t size = cpu_dtype_size(to->dtype);
-    (size == 4   ? move_32
-     : size == 2 ? move_16
-     : size == 8 ? move_64
-                 : move_8)(to, from, rows, columns);
+    for (int64_t row = 0; row < rows && columns > 0; row++) {
+        void *out = cpu_view_at(to, row, 0);
+        const void *in = cpu_view_at(from, row, 0);
+        if (to->column_stride == 1 && from->column_stride == 1) {
+            memcpy(out, in, (size_t)(columns * size));
+        } else {
+            (size == 4   ? move_32
+             : size == 2 ? move_16
+             : size == 8 ? move_64
+                         : move_8)(out, to->column_stride, in, from->column_stride, columns);
+        }
+    }
 }
 
 /* Goes column by column if the rows are short, or if that takes smaller steps through memory. */
