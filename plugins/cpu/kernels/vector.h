@@ -34,8 +34,14 @@ typedef __m128i native_halves;
 
 /* A function whose constant arguments specialise it wherever it is called. */
 #define INLINE static inline __attribute__((always_inline))
-#define UNROLL _Pragma("GCC unroll 16")
 #define SIMD _Pragma("omp simd")
+#ifdef __clang__
+/* Given a count, it would unroll before inlining has made the bounds constant. */
+#define UNROLL _Pragma("clang loop unroll(full)")
+#pragma clang diagnostic ignored "-Wpass-failed" /* some SIMD loops call the C library */
+#else
+#define UNROLL _Pragma("GCC unroll 16")
+#endif
 
 /* Calls function(..., rows) with a constant for the rows, of which it takes at most a strip. */
 #define WITH_CONSTANT_ROWS(rows, function, ...)                                                    \
