@@ -15,15 +15,20 @@ core_libcore_la_SOURCES = \
 	core/graph/formats.h core/graph/graph.c core/graph/graph.h core/graph/ops.c \
 	core/graph/ops.h core/graph/packing.c core/graph/packing.h core/graph/shapes.c \
 	core/graph/tensor.c core/graph/tensor.h core/graph/view.c core/graph/view.h \
-	core/plan/emit.c core/plan/fuse.c core/plan/lay_out.c core/plan/load.c core/plan/place.c \
-	core/plan/plan.c core/plan/plan.h core/plan/planner.h core/plan/ports.c \
-	core/plan/resident.c core/plan/resident.h core/plan/scheduler.c core/plan/scheduler.h \
-	core/plan/split.c core/plan/work.c core/run/data.c core/run/data.h core/run/execute.c \
 	core/runtime/cgroup.c core/runtime/cgroup.h core/runtime/describe.c core/runtime/device.c \
-	core/runtime/device.h core/runtime/host.c core/runtime/memory.c core/runtime/memory.h \
-	core/runtime/plugin.c core/runtime/plugin.h core/runtime/runtime.c core/runtime/runtime.h \
-	core/runtime/selection.c core/runtime/selection.h core/runtime/team.c core/runtime/team.h \
-	core/runtime/topology.c core/runtime/topology.h
+	core/runtime/device.h core/runtime/host.c core/runtime/link.c core/runtime/memory.c \
+	core/runtime/memory.h core/runtime/plugin.c core/runtime/plugin.h core/runtime/rates.c \
+	core/runtime/rates.h core/runtime/runtime.c core/runtime/runtime.h \
+	core/runtime/selection.c core/runtime/selection.h core/runtime/staging.c \
+	core/runtime/staging.h core/runtime/team.c core/runtime/team.h core/runtime/topology.c \
+	core/runtime/topology.h core/plan/allocate.c core/plan/assign.c core/plan/cost.c \
+	core/plan/cut.c core/plan/emit.c core/plan/finish.c core/plan/fuse.c core/plan/lay_out.c \
+	core/plan/load.c core/plan/model.c core/plan/model.h core/plan/order.c core/plan/place.c \
+	core/plan/plan.c core/plan/plan.h core/plan/planner.h core/plan/policy.c core/plan/ports.c \
+	core/plan/resident.c core/plan/resident.h core/plan/scheduler.c core/plan/scheduler.h \
+	core/plan/specialize.c core/plan/split.c core/plan/traffic.c core/plan/traffic.h \
+	core/plan/work.c core/run/calibrate.c core/run/data.c core/run/data.h core/run/execute.c \
+	core/run/execute.h core/run/run.c
 
 lib_LTLIBRARIES += libgantry.la
 libgantry_la_SOURCES =

@@ -3,54 +3,83 @@
 #include "core/base/status.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <string.h>
-#include <strings.h>
 
-static const char *const level_names[] = {"", "error", "warning", "info", "debug"};
+static const char *const level_names[] = {"error", "warning", "info", "debug", NULL};
 
 static void write_to_standard_error(void *context, gantry_log_level level, const char *message)
 {
     (void)context;
-    fprintf(stderr, "gantry: %s: %s\n", level_names[level], message);
+    fprintf(stderr, "gantry: %s: %s\n", level_names[level - GANTRY_LOG_ERROR], message);
 }
 
-static gantry_status read_level(logger *log, const char *text)
+static gantry_status open_file(const settings *all, const char *key, const char *mode, FILE **file)
 {
-    for (int level = GANTRY_LOG_ERROR; level <= GANTRY_LOG_DEBUG; level++) {
-        if (strcasecmp(text, level_names[level]) == 0) {
-            log->level = (gantry_log_level)level;
-            log->sink = log->sink ? log->sink : write_to_standard_error;
-            return GANTRY_OK;
-        }
+    const char *path = settings_value(all, NULL, key);
+    if (path) {
+        *file = strcmp(path, "-") == 0 ? stderr : fopen(path, mode);
     }
-    return FAIL(GANTRY_ERROR_SETTING, "GANTRY_LOG is \"%s\"; use error, warning, info or debug",
-                text);
+    return path && !*file ? FAIL(GANTRY_ERROR_SETTING, "GANTRY_%s: cannot open %s: %s", key, path,
+                                 strerror(errno))
+                          : GANTRY_OK;
+}
+
+static void close_file(FILE **file)
+{
+    if (*file && *file != stderr) {
+        fclose(*file);
+    }
+    *file = NULL;
 }
 
 gantry_status logger_open(logger *log, const settings *all, const gantry_runtime_options *options)
 {
-    *log = (logger){GANTRY_LOG_WARNING, options->log, options->log_context, NULL};
-    const char *level = settings_value(all, NULL, "LOG");
-    if (level) {
-        TRY(read_level(log, level));
+    *log = (logger){GANTRY_LOG_WARNING, options->log, options->log_context, NULL, NULL};
+    int level = -1;
+    TRY(settings_choice(all, "LOG", level_names, &level));
+    if (level >= 0) {
+        log->level = (gantry_log_level)(GANTRY_LOG_ERROR + level);
+        log->sink = log->sink ? log->sink : write_to_standard_error;
     }
-    const char *path = settings_value(all, NULL, "TRACE");
-    if (path) {
-        log->trace = strcmp(path, "-") == 0 ? stderr : fopen(path, "ae");
-        if (!log->trace) {
-            return FAIL(GANTRY_ERROR_SETTING, "GANTRY_TRACE: cannot open %s: %s", path,
-                        strerror(errno));
-        }
+    TRY(open_file(all, "TRACE", "ae", &log->trace));
+    TRY(open_file(all, "PROFILE", "we", &log->profile));
+    if (log->profile) {
+        fputs("[{\"ph\":\"M\",\"name\":\"process_name\",\"pid\":1,\"args\":{\"name\":\"Gantry\"}}",
+              log->profile);
+        fflush(log->profile);
     }
     return GANTRY_OK;
 }
 
 void logger_close(logger *log)
 {
-    if (log->trace && log->trace != stderr) {
-        fclose(log->trace);
+    if (log->profile) {
+        fputs("]\n", log->profile);
     }
-    log->trace = NULL;
+    close_file(&log->profile);
+    close_file(&log->trace);
+}
+
+void profile_event(const logger *log, const char *lane, const char *name, uint64_t start_ns,
+                   uint64_t end_ns)
+{
+    if (!log->profile) {
+        return;
+    }
+    flockfile(log->profile);
+    /* Whole numbers, since the decimal point of %f follows the host program's locale. */
+    fprintf(log->profile,
+            ",\n{\"ph\":\"X\",\"pid\":1,\"tid\":\"%s\",\"ts\":%" PRIu64 "e-3,\"dur\":%" PRIu64
+            "e-3,\"name\":\"",
+            lane, start_ns, end_ns - start_ns);
+    for (const unsigned char *byte = (const unsigned char *)name; *byte; byte++) {
+        bool is_plain = *byte >= ' ' && *byte < 0x7f && *byte != '"' && *byte != '\\';
+        fprintf(log->profile, is_plain ? "%c" : "\\u%04x", *byte);
+    }
+    fputs("\"}", log->profile);
+    fflush(log->profile);
+    funlockfile(log->profile);
 }
 
 /* Names from files must not start a line of their own or drive a terminal. */

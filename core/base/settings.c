@@ -20,9 +20,14 @@ static const struct {
     {"PLUGIN_PATH", "folders searched for plugins before the installed one, separated by colons"},
     {"THREADS", "threads on the CPU; default: the usable physical cores"},
     {"MEMORY", "memory budgets, as cuda:0=3GiB,cpu=8GiB"},
+    {"STRATEGY", "what plans minimize: auto, preferred, balanced, locality, throughput or latency"},
+    {"PREFER", "for the preferred strategy, as blk.0.*=cpu,class:attention=cuda:0"},
+    {"OPTIMIZE", "how hard to plan: none, basic, standard or aggressive"},
+    {"OFFLOAD_MIN_BATCH", "least batch for which weights on the host are streamed to a GPU"},
+    {"PROFILE", "file that gets a Chrome trace of every run"},
     {"LOG", "least severe messages to print: error, warning, info or debug"},
     {"TRACE", "file that gets a line before each step of loading, transfer and teardown, or -"},
-    {"CACHE_DIR", "folder for compiled kernels; default: gantry in the XDG cache folder"},
+    {"CACHE_DIR", "folder for kernels and calibrations; default: gantry in the XDG cache folder"},
 };
 
 static char *trim(char *text)
@@ -138,6 +143,37 @@ const char *settings_value(const settings *all, const char *owner, const char *k
         }
     }
     return NULL;
+}
+
+gantry_status settings_choice(const settings *all, const char *key, const char *const *words,
+                              int *choice)
+{
+    const char *text = settings_value(all, NULL, key);
+    for (int i = 0; text && words[i]; i++) {
+        if (strcasecmp(text, words[i]) == 0) {
+            *choice = i;
+            return GANTRY_OK;
+        }
+    }
+    for (int i = 0; text && words[i]; i++) {
+        if (i == 0) {
+            gantry_fail(GANTRY_ERROR_SETTING, PREFIX "%s is \"%s\"; use %s", key, text, words[i]);
+        } else {
+            gantry_fail(GANTRY_ERROR_SETTING, "%s%s %s", gantry_error_message(),
+                        words[i + 1] ? "," : " or", words[i]);
+        }
+    }
+    return text ? GANTRY_ERROR_SETTING : GANTRY_OK;
+}
+
+gantry_status settings_count(const settings *all, const char *key, int highest, int *count)
+{
+    const char *text = settings_value(all, NULL, key);
+    if (text && (!parse_count(text, highest, count) || !*count)) {
+        return FAIL(GANTRY_ERROR_SETTING, PREFIX "%s is \"%s\"; use a number from 1 to %d", key,
+                    text, highest);
+    }
+    return GANTRY_OK;
 }
 
 bool parse_count(const char *text, long highest, int *count)

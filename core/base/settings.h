@@ -22,6 +22,13 @@ gantry_status settings_check_overrides(const settings *all);
 /* The trimmed value, or NULL if it is unset. `owner` is a plugin, or NULL for the core. */
 const char *settings_value(const settings *all, const char *owner, const char *key);
 
+/* Sets `*choice` to the index of the core setting's value among `words`, unless it is unset. */
+gantry_status settings_choice(const settings *all, const char *key, const char *const *words,
+                              int *choice);
+
+/* The same for a number from 1 to `highest`. */
+gantry_status settings_count(const settings *all, const char *key, int highest, int *count);
+
 /* Cuts the next non-empty, trimmed field off `*rest`; NULL at the end. */
 char *next_field(char **rest, const char *separators);
 

@@ -26,4 +26,14 @@ enum { MESSAGE_BYTES = 1024 };
         }                                                                                          \
     } while (0)
 
+/* For a struct that the caller sized. */
+#define REQUIRE_SIZED(argument)                                                                    \
+    do {                                                                                           \
+        REQUIRE(argument);                                                                         \
+        if ((argument)->struct_size < sizeof *(argument)) {                                        \
+            return FAIL(GANTRY_ERROR_ARGUMENT, "%s: %s->struct_size is not set", __func__,         \
+                        #argument);                                                                \
+        }                                                                                          \
+    } while (0)
+
 #endif

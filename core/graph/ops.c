@@ -139,8 +139,7 @@ gantry_value *op_copy(gantry_graph *graph, gantry_value *x, gantry_dtype dtype)
     return copy;
 }
 
-/* Broadcast elements are read once, and packed ones at their packed size. */
-static double bytes_read(const gantry_value *value)
+double value_bytes(const gantry_value *value)
 {
     const gantry_tensor *tensor = value->root->tensor;
     const gantry_dtype_info *type =
@@ -154,16 +153,16 @@ static double bytes_read(const gantry_value *value)
     return bytes;
 }
 
-double op_seconds(const gantry_value *value, const gantry_capabilities *device)
+op_cost op_cost_of(const gantry_value *value)
 {
     const size_table *sizes = &value->graph->sizes;
     /* Gather and scatter touch only the slices that they move. */
     bool indexed = value->op == GANTRY_OP_GATHER || value->op == GANTRY_OP_SCATTER;
     const gantry_value *written =
         is_in_place(value) ? value->inputs[value->input_count - 1] : value;
-    double bytes = bytes_read(written) * (indexed ? 2 : 1);
+    double bytes = value_bytes(written) * (indexed ? 2 : 1);
     for (size_t i = 0; i < value->input_count && !indexed; i++) {
-        bytes += bytes_read(value->inputs[i]);
+        bytes += value_bytes(value->inputs[i]);
     }
     const gantry_value *largest = value->op == GANTRY_OP_REDUCE ? value->inputs[0] : written;
     double flops = op_of(value->op)->flops * (double)view_elements(sizes, &largest->view);
@@ -172,7 +171,11 @@ double op_seconds(const gantry_value *value, const gantry_capabilities *device)
         int terms = value->op == GANTRY_OP_MATMUL ? right->rank - 1 : 1;
         flops *= (double)extent_bound(sizes, right->shape[terms]);
     }
-    /* A device that reports no figures is taken for a modest processor. */
-    return fmax(flops / (device->flops > 0 ? device->flops : 1e11),
-                bytes / (device->bytes_per_second > 0 ? device->bytes_per_second : 2e10));
+    if (value->attributes->causal) {
+        /* On average, half of the keys that belong to the queries are hidden. */
+        double queries = (double)extent_bound(sizes, value->view.shape[1]);
+        double keys = (double)extent_bound(sizes, value->inputs[1]->view.shape[1]);
+        flops *= 1 - fmin(queries / fmax(keys, 1), 1) / 2;
+    }
+    return (op_cost){flops, bytes};
 }

@@ -35,9 +35,16 @@ static inline bool is_elementwise(int op)
     return op_of(op)->info.op_class == GANTRY_CLASS_ELEMENTWISE;
 }
 
-/* The seconds that a device needs for a value at its bounds: by arithmetic or by memory traffic,
- * whichever takes longer. */
-double op_seconds(const gantry_value *value, const gantry_capabilities *device);
+/* What a value takes at its bounds, when it runs alone. */
+typedef struct op_cost {
+    double flops;
+    double bytes; /* read and written */
+} op_cost;
+
+op_cost op_cost_of(const gantry_value *value);
+
+/* The bytes that reading a value touches: broadcast elements once, packed ones at their size. */
+double value_bytes(const gantry_value *value);
 
 bool broadcasts_to(const view *from, const view *to);
 

@@ -62,11 +62,8 @@ static gantry_status measure(const gantry_tensor_info *info, view *of, size_t *b
 
 gantry_status gantry_tensor_create(const gantry_tensor_info *info, gantry_tensor **tensor)
 {
-    REQUIRE(info);
+    REQUIRE_SIZED(info);
     REQUIRE(tensor);
-    if (info->struct_size < sizeof *info) {
-        return FAIL(GANTRY_ERROR_ARGUMENT, "gantry_tensor_info's struct_size is not set");
-    }
     view shape;
     size_t bytes;
     TRY(measure(info, &shape, &bytes));
@@ -89,6 +86,7 @@ gantry_status gantry_tensor_create(const gantry_tensor_info *info, gantry_tensor
         created->lowest -= (size_t)shape.offset * dtype_bytes(info->dtype);
     }
     created->bytes = bytes;
+    created->whole = created;
     *tensor = created;
     return GANTRY_OK;
 }
@@ -122,4 +120,16 @@ gantry_status tensor_copy(gantry_dtype dtype, int rank, const int64_t *shape, co
         free(info.data);
     }
     return status;
+}
+
+gantry_status tensor_rows(gantry_tensor *matrix, int64_t first, int64_t count, gantry_tensor **rows)
+{
+    gantry_tensor_info info = matrix->info;
+    info.shape = (int64_t[]){count, matrix->view.shape[1]};
+    info.data = matrix->lowest + matrix->bytes / (size_t)matrix->view.shape[0] * (size_t)first;
+    info.release = gantry_release;
+    info.context = matrix;
+    TRY(gantry_tensor_create(&info, rows));
+    (*rows)->whole = handle_retain(matrix);
+    return GANTRY_OK;
 }

@@ -11,10 +11,15 @@ struct gantry_tensor {
     view view;    /* from `lowest` */
     char *lowest; /* the first of the bytes that it spans, whatever the strides' signs */
     size_t bytes;
+    const gantry_tensor *whole; /* what it is some rows of, or itself */
 };
 
 /* A tensor that owns a copy of row-major data. */
 gantry_status tensor_copy(gantry_dtype dtype, int rank, const int64_t *shape, const void *data,
                           gantry_tensor **tensor);
+
+/* Some rows of a row-major matrix, sharing its data. */
+gantry_status tensor_rows(gantry_tensor *matrix, int64_t first, int64_t count,
+                          gantry_tensor **rows);
 
 #endif

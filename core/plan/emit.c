@@ -82,29 +82,53 @@ static void link_members(const gantry_group *abi, gantry_node **nodes, const wor
     }
 }
 
+/* Its ops' arithmetic, against the traffic that is left when results stay inside. */
+static double group_seconds(const emitted_group *emitted)
+{
+    double compute = 0;
+    double bytes = 0;
+    for (int i = 0; i < emitted->abi.node_count; i++) {
+        const gantry_node *node = emitted->abi.nodes[i];
+        const gantry_value *value = emitted->members[i]->value;
+        double parts = (double)work_count(value);
+        compute += compute_seconds(emitted->lane, value) / parts;
+        bytes += op_cost_of(value).bytes / parts - (node->escapes ? 0 : value_bytes(value));
+        for (int input = 0; input < node->input_count; input++) {
+            bytes -= node->inputs[input]->producer == GANTRY_OUTSIDE
+                         ? 0
+                         : value_bytes(value->inputs[input]);
+        }
+    }
+    return work_seconds(emitted->lane, compute, bytes, true);
+}
+
 static gantry_status emit_group(planner *pass, gantry_group abi, work *members, bool *accepted)
 {
     arena *memory = &pass->body->memory;
     if (abi.kind == GANTRY_GROUP_MAP) {
         merge_axes(&pass->graph->sizes, members, abi.node_count);
     }
+    size_t count = (size_t)abi.node_count;
     emitted_group *emitted = ARENA_NEW(memory, emitted_group, 1);
-    gantry_node **nodes = ARENA_NEW(memory, gantry_node *, (size_t)abi.node_count);
-    if (!emitted || !nodes) {
+    gantry_node **nodes = ARENA_NEW(memory, gantry_node *, count);
+    const item **items = ARENA_NEW(&pass->graph->memory, const item *, count);
+    if (!emitted || !nodes || !items) {
         return OUT_OF_MEMORY();
     }
-    abi.struct_size = sizeof abi;
-    abi.nodes = (const gantry_node *const *)nodes;
-    *emitted = (emitted_group){abi, members[0].item, 0};
-    const device *target = emitted->leader->device;
-    for (int i = 0; i < abi.node_count; i++) {
+    for (size_t i = 0; i < count; i++) {
+        items[i] = members[i].item;
         nodes[i] = keep_node(memory, &members[i]);
         if (!nodes[i]) {
             return OUT_OF_MEMORY();
         }
     }
+    abi.struct_size = sizeof abi;
+    abi.nodes = (const gantry_node *const *)nodes;
     link_members(&abi, nodes, members);
-    *accepted = abi.node_count == 1 || target->plugin->table.accepts_group(target->context, &abi);
+    *emitted = (emitted_group){.abi = abi, .lane = members[0].item->lane, .members = items};
+    emitted->seconds = group_seconds(emitted);
+    const device *target = emitted->lane->device;
+    *accepted = count == 1 || target->plugin->table.accepts_group(target->context, &abi);
     return *accepted ? list_append(&pass->emitted, &pass->graph->memory, emitted) : GANTRY_OK;
 }
 
@@ -162,10 +186,8 @@ static gantry_status emit_fused(planner *pass, const group *fused)
                             .anchor_count = fused->anchor_count};
         TRY(emit_group(pass, abi, described, &accepted));
     }
-    for (int i = 0; i < count; i++) {
-        TRY(accepted ? GANTRY_OK : emit_alone(pass, members[i]));
-        emitted_group *latest = pass->emitted.items[pass->emitted.count - 1];
-        latest->seconds += op_seconds(members[i]->value, &fused->device->capabilities);
+    for (int i = 0; i < count && !accepted; i++) {
+        TRY(emit_alone(pass, members[i]));
     }
     return GANTRY_OK;
 }

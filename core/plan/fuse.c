@@ -20,8 +20,8 @@ static bool reads_state(const gantry_value *value)
 
 static bool is_open(const fusion *state, const group *option, const item *joiner)
 {
-    return option && !option->is_closed && option->device == joiner->device &&
-           option->member_count < GANTRY_GROUP_MAX_NODES &&
+    return option && !option->is_closed && option->lane == joiner->lane &&
+           option->member_count < GANTRY_GROUP_MAX_NODES && joiner->arrival <= option->first &&
            !(option->writes_state && reads_state(joiner->value)) &&
            !(option->reads_state && option->first < state->last_update);
 }
@@ -83,6 +83,12 @@ static bool fits_epilogue(item *joiner, const group *option)
     return true;
 }
 
+static bool is_fusible(const planner *pass, const item *subject)
+{
+    return options_of(pass)->level >= GANTRY_LEVEL_STANDARD &&
+           subject->lane->device->plugin->table.accepts_group;
+}
+
 static bool is_anchor(const gantry_value *value)
 {
     return value->op == GANTRY_OP_MATMUL && value->view.rank == 2;
@@ -98,7 +104,7 @@ gantry_group_kind group_kind_of(const gantry_value *value)
 
 static group *choose_group(const fusion *state, item *joiner)
 {
-    if (!joiner->device->plugin->table.accepts_group) {
+    if (!is_fusible(state->pass, joiner)) {
         return NULL;
     }
     if (is_anchor(joiner->value)) {
@@ -144,7 +150,7 @@ static group *start_group(planner *pass, const item *first)
     group *started = ARENA_NEW(&pass->graph->memory, group, 1);
     if (started) {
         started->kind = group_kind_of(first->value);
-        started->device = first->device;
+        started->lane = first->lane;
         started->first = first->position;
         /* Assemblies and updates are copies into memory that is not theirs alone. */
         started->is_closed = first->value->op >= GANTRY_OP_LIMIT;
@@ -155,6 +161,11 @@ static group *start_group(planner *pass, const item *first)
 static gantry_status add_item(fusion *state, item *joiner)
 {
     const gantry_value *value = joiner->value;
+    for (size_t i = 0; i < value->input_count && options_of(state->pass)->parallel; i++) {
+        const item *source = item_of(value->inputs[i]);
+        bool is_foreign = source->lane && source->lane != joiner->lane;
+        joiner->arrival = larger(joiner->arrival, is_foreign ? source->position : source->arrival);
+    }
     group *chosen = choose_group(state, joiner);
     chosen = chosen ? chosen : start_group(state->pass, joiner);
     if (!chosen) {
@@ -189,13 +200,13 @@ static gantry_status add_item(fusion *state, item *joiner)
 }
 
 /* Pulls in a norm that only the group's matmuls read. */
-static void add_prologue(group *matmuls)
+static void add_prologue(const planner *pass, group *matmuls)
 {
     const gantry_value *left = matmuls->left;
     item *norm = item_of(left);
     const view *shape = &norm->value->view;
     if ((norm->value->op != GANTRY_OP_RMS_NORM && norm->value->op != GANTRY_OP_LAYER_NORM) ||
-        norm->device != matmuls->device || !norm->device->plugin->table.accepts_group ||
+        norm->lane != matmuls->lane || !is_fusible(pass, norm) ||
         norm->uses != (size_t)matmuls->anchor_count || norm->group->reads_state ||
         matmuls->member_count == GANTRY_GROUP_MAX_NODES || !is_whole(left) ||
         shape->shape[shape->rank - 1] != left->view.shape[1]) {
@@ -221,7 +232,7 @@ gantry_status fuse(planner *pass)
     for (size_t i = 0; i < pass->items.count; i++) {
         group *owner = ((item *)pass->items.items[i])->group;
         if (owner->last == i && owner->kind == GANTRY_GROUP_MATMUL) {
-            add_prologue(owner);
+            add_prologue(pass, owner);
         }
     }
     for (size_t i = 0; i < pass->items.count; i++) {

@@ -123,7 +123,7 @@ static int by_last(const void *left, const void *right)
 }
 
 /* Raises `*peak` to the arena's size. */
-static gantry_status lay_out(arena *memory, const list *leases, uint64_t *peak)
+static gantry_status lay_out(arena *memory, const list *leases, bool reuses, uint64_t *peak)
 {
     size_t count = leases->count;
     void **starting = leases->items;
@@ -140,7 +140,7 @@ static gantry_status lay_out(arena *memory, const list *leases, uint64_t *peak)
     allocator heap = {.spare = ranges + 1, .top = ranges};
     for (size_t started = 0, ended = 0; started < count && *peak < TOO_MANY_BYTES; started++) {
         const lease *next = starting[started];
-        for (; ((const lease *)ending[ended])->last < next->first; ended++) {
+        for (; reuses && ((const lease *)ending[ended])->last < next->first; ended++) {
             give_back(&heap, held[((const lease *)ending[ended])->order]);
         }
         const range *taken = held[next->order] =
@@ -153,9 +153,10 @@ static gantry_status lay_out(arena *memory, const list *leases, uint64_t *peak)
 
 gantry_status lay_out_arenas(planner *pass)
 {
+    bool reuses = options_of(pass)->level >= GANTRY_LEVEL_STANDARD;
     for (size_t i = 0; i < pass->body->domain_count; i++) {
         uint64_t *peak = &pass->body->domains[i].working_bytes[ARENA_BUFFER];
-        TRY(pass->leases[i].count ? lay_out(&pass->graph->memory, &pass->leases[i], peak)
+        TRY(pass->leases[i].count ? lay_out(&pass->graph->memory, &pass->leases[i], reuses, peak)
                                   : GANTRY_OK);
     }
     return GANTRY_OK;

@@ -2,6 +2,7 @@
 #include "core/graph/packing.h"
 #include "core/graph/tensor.h"
 #include "core/plan/resident.h"
+#include "core/runtime/staging.h"
 
 #include <string.h>
 #include <sys/mman.h>
@@ -9,7 +10,7 @@
 
 enum {
     /* At most this much of a mapped file is in memory beside its packed copy. */
-    CHUNK_BYTES = 16 << 20,
+    CHUNK_BYTES = STAGING_BYTES,
     PIECE_BYTES = 64 << 10
 };
 
@@ -72,117 +73,92 @@ static void drop_source(const gantry_tensor *tensor, size_t first, size_t bytes)
     }
 }
 
-/* Two host buffers, so that one fills while the other is copied to a device. */
-typedef struct staging {
-    device *target;
-    buffer halves[2];
-    gantry_event copied[2];
-    int next;
-} staging;
-
-static gantry_status await_half(staging *stage, int half, gantry_status status)
+static size_t chunk_bytes(const resident *target)
 {
-    if (stage->copied[half].ticket) {
-        device_lock(stage->target);
-        status = device_drain(stage->target, stage->copied[half], status);
-        device_unlock(stage->target);
-        stage->copied[half].ticket = 0;
-    }
-    return status;
+    size_t piece = larger(plan_filling(target).piece_bytes, 1);
+    return smaller(larger(CHUNK_BYTES / piece, 1) * piece, target->bytes);
 }
 
-static gantry_status close_staging(staging *stage, gantry_status status)
-{
-    for (int half = 0; half < 2; half++) {
-        status = await_half(stage, half, status);
-        buffer_free(&stage->halves[half]);
-    }
-    return status;
-}
-
-static gantry_status take_half(gantry_runtime *runtime, staging *stage, device *target,
-                               size_t bytes, char **chunk)
-{
-    if (stage->target != target) {
-        TRY(close_staging(stage, GANTRY_OK));
-        stage->target = target;
-    }
-    stage->next = !stage->next;
-    TRY(await_half(stage, stage->next, GANTRY_OK));
-    buffer *half = &stage->halves[stage->next];
-    if (half->bytes < bytes) {
-        buffer_free(half);
-        /* Pinning is slow, so sizes go up in few steps. */
-        size_t size = larger(bytes, bytes > PIECE_BYTES ? CHUNK_BYTES : PIECE_BYTES);
-        TRY(buffer_allocate_pinned(&runtime->host_pool, target, size, half));
-    }
-    *chunk = half->handle;
-    return GANTRY_OK;
-}
-
-static gantry_status send_half(staging *stage, const resident *target, uint64_t offset,
-                               size_t bytes)
-{
-    gantry_copy copy = {.struct_size = sizeof copy,
-                        .direction = GANTRY_TO_DEVICE,
-                        .buffer = target->block->buffer.handle,
-                        .offset = target->offset + offset,
-                        .host = stage->halves[stage->next].handle,
-                        .bytes = bytes,
-                        .queue = GANTRY_QUEUE_COPY};
-    device_lock(stage->target);
-    gantry_status status = device_copy(stage->target, &copy, &stage->copied[stage->next]);
-    device_unlock(stage->target);
-    return status;
-}
-
-static gantry_status fill(gantry_runtime *runtime, staging *stage, const resident *target)
+/* `stage` is NULL for the host. */
+static gantry_status fill(staging *stage, const resident *target)
 {
     filling job = plan_filling(target);
-    device *owner = target->pool->owner;
+    const buffer *home = &target->block->buffer;
     for (uint64_t done = 0; done < target->bytes;) {
-        size_t most = larger(CHUNK_BYTES / job.piece_bytes, 1) * job.piece_bytes;
-        size_t bytes = smaller(most, target->bytes - done);
-        size_t pieces = round_up(bytes, job.piece_bytes) / job.piece_bytes;
-        if (owner) {
-            TRY(take_half(runtime, stage, owner, bytes, &job.chunk));
+        gantry_copy copy = {.direction = GANTRY_TO_DEVICE,
+                            .buffer = home->handle,
+                            .offset = target->offset + done,
+                            .bytes = smaller(chunk_bytes(target), target->bytes - done)};
+        size_t pieces = round_up(copy.bytes, job.piece_bytes) / job.piece_bytes;
+        if (stage) {
+            TRY(staging_take(stage, &job.chunk));
         } else {
-            job.chunk = (char *)target->block->buffer.handle + target->offset + done;
+            job.chunk = (char *)home->handle + copy.offset;
         }
-        team_run(runtime->team, pieces, fill_piece, &job);
-        TRY(owner ? send_half(stage, target, done, bytes) : GANTRY_OK);
+        team_run(target->pool->runtime->team, pieces, fill_piece, &job);
+        TRY(stage ? staging_queue(stage, copy) : GANTRY_OK);
         drop_source(target->tensor, job.first_piece * job.source_piece_bytes,
                     pieces * job.source_piece_bytes);
         job.first_piece += pieces;
-        done += bytes;
+        done += copy.bytes;
     }
     return GANTRY_OK;
 }
 
-static gantry_status load(gantry_runtime *runtime, staging *stage, const resident *target)
+static gantry_status fill_all(staging *stage, const pool *memory, const list *residents)
 {
-    block *home = target->block;
-    if (!home->buffer.pool) {
-        TRY(buffer_allocate(target->pool, home->bytes, &home->buffer));
+    for (size_t i = 0; i < residents->count; i++) {
+        const resident *target = residents->items[i];
+        /* New host memory is zero already, unless it is pinned, and costs nothing until written. */
+        bool is_zero = target->state && !stage && !target->is_spoiled && !target->block->pinner;
+        TRY(target->pool != memory || target->is_loaded || is_zero ? GANTRY_OK
+                                                                   : fill(stage, target));
     }
-    /* New host memory is zero already, and costs nothing until it is written. */
-    bool is_zero = target->state && !target->pool->owner && !target->is_spoiled;
-    return is_zero ? GANTRY_OK : fill(runtime, stage, target);
+    return GANTRY_OK;
 }
 
-gantry_status residents_load(gantry_runtime *runtime, const list *residents)
+static gantry_status load_pool(pool *memory, const list *residents)
 {
-    staging stage = {0};
-    gantry_status status = GANTRY_OK;
-    for (size_t i = 0; i < residents->count && status == GANTRY_OK; i++) {
-        const resident *target = residents->items[i];
-        status = target->is_loaded ? GANTRY_OK : load(runtime, &stage, target);
-    }
-    TRY(close_staging(&stage, status));
+    size_t largest_chunk = 0;
     for (size_t i = 0; i < residents->count; i++) {
-        resident *target = residents->items[i];
-        target->is_spoiled = target->is_spoiled && target->is_loaded;
-        target->is_loaded = true;
+        const resident *target = residents->items[i];
+        block *home = target->block;
+        if (target->pool == memory && !target->is_loaded) {
+            largest_chunk = larger(largest_chunk, chunk_bytes(target));
+            TRY(home->buffer.pool
+                    ? GANTRY_OK
+                    : buffer_allocate_pinned(memory, home->pinner, home->bytes, &home->buffer));
+        }
+    }
+    if (!memory->owner) {
+        return fill_all(NULL, memory, residents);
+    }
+    staging stage;
+    gantry_status status = staging_open(&stage, memory->owner, largest_chunk);
+    if (status == GANTRY_OK) {
+        device_lock(memory->owner);
+        status = staging_drain(&stage, fill_all(&stage, memory, residents));
+        device_unlock(memory->owner);
+    }
+    staging_close(&stage);
+    return status;
+}
+
+gantry_status residents_load(const list *residents)
+{
+    for (size_t i = 0; i < residents->count; i++) {
+        const resident *first = residents->items[i];
+        if (first->is_loaded) {
+            continue;
+        }
+        TRY(load_pool(first->pool, residents));
+        for (size_t j = i; j < residents->count; j++) {
+            resident *target = residents->items[j];
+            if (target->pool == first->pool && !target->is_loaded) {
+                target->is_loaded = true;
+                target->is_spoiled = false;
+            }
+        }
     }
     return GANTRY_OK;
 }

@@ -1,53 +1,36 @@
-/* Makes a plan: runs the passes for each variant, checks the budgets, and allocates. */
+/* Makes a plan: runs the passes for each variant, again if the result does not fit. */
 #include "core/graph/dtype.h"
 #include "core/plan/planner.h"
-
-#include <inttypes.h>
 
 /* The least that a run costs on any other device: a launch and a wait, and the bus. */
 #define OFFLOAD_SECONDS 20e-6
 #define OFFLOAD_BYTES_PER_SECOND 25e9
 
-static void release_programs(const variant *compiled)
+gantry_status plan_enter(gantry_plan *plan)
 {
-    for (size_t i = 0; i < compiled->steps.count; i++) {
-        const step *next = compiled->steps.items[i];
-        if (next->is_compiled) {
-            const plugin *source = next->device->plugin;
-            trace_step(&source->runtime->log, "release a split on %s", next->device->name);
-            device_lock(next->device);
-            source->table.release(next->device->context, next->program);
-            device_unlock(next->device);
-        }
-    }
+    TRY(runtime_enter(plan->client.runtime));
+    pthread_mutex_lock(&plan->lock);
+    return GANTRY_OK;
 }
 
-static void clear_body(gantry_plan *plan)
+gantry_status plan_leave(gantry_plan *plan, gantry_status result)
 {
-    plan_body *body = &plan->body;
-    for (size_t i = 0; i < body->variants.count; i++) {
-        release_programs(body->variants.items[i]);
-    }
-    for (size_t i = 0; i < body->port_count; i++) {
-        gantry_release(body->ports[i].tensor);
-    }
-    for (size_t i = 0; i < body->domain_count; i++) {
-        for (int j = 0; j < WORKING_BUFFERS; j++) {
-            buffer_free(&body->domains[i].working[j]);
-        }
-    }
-    for (size_t i = 0; i < body->residents.count; i++) {
-        resident_release(plan->scheduler, body->residents.items[i]);
-    }
-    arena_free(&body->memory);
-    *body = (plan_body){0};
+    pthread_mutex_unlock(&plan->lock);
+    runtime_leave(plan->client.runtime);
+    return result;
 }
 
 static void let_go_of_body(void *object)
 {
     gantry_plan *plan = object;
+    pthread_mutex_lock(&plan->background.lock);
+    if (plan->background.is_started) {
+        pthread_join(plan->background.thread, NULL);
+        plan->background.is_started = false;
+    }
+    pthread_mutex_unlock(&plan->background.lock);
     pthread_mutex_lock(&plan->scheduler->lock);
-    clear_body(plan);
+    body_clear(plan);
     pthread_mutex_unlock(&plan->scheduler->lock);
 }
 
@@ -59,15 +42,11 @@ static void destroy_plan(void *object)
     gantry_release(plan->graph);
 }
 
-static double port_bytes(const gantry_value *value)
-{
-    return (double)view_elements(&value->graph->sizes, &value->view) *
-           (double)dtype_bytes(value->dtype);
-}
-
 /* Whether the CPU would be done before another device had the inputs and gave the outputs back. */
-static bool is_too_small_to_offload(const planning *shared, const device *cpu)
+static bool is_too_small_to_offload(const planning *shared, device *fallback)
 {
+    lane cpu = {.device = fallback};
+    cpu.rates = scheduler_rates(shared->plan->scheduler, fallback, &cpu.is_measured);
     const gantry_graph *graph = shared->plan->graph;
     double seconds = 0;
     double bytes = 0;
@@ -80,11 +59,13 @@ static bool is_too_small_to_offload(const planning *shared, const device *cpu)
         if (value->op == OP_STATE) {
             return false;
         }
-        bytes += value->op == OP_INPUT ? port_bytes(value) : 0;
-        seconds += is_leaf(value) ? 0 : op_seconds(value, &cpu->capabilities);
+        bytes += value->op == OP_INPUT ? value_bytes(value) : 0;
+        seconds += is_leaf(value) ? 0
+                                  : work_seconds(&cpu, compute_seconds(&cpu, value),
+                                                 op_cost_of(value).bytes, false);
     }
     for (size_t i = 0; i < graph->outputs.count; i++) {
-        bytes += port_bytes(((const graph_output *)graph->outputs.items[i])->value);
+        bytes += value_bytes(((const graph_output *)graph->outputs.items[i])->value);
     }
     return seconds < OFFLOAD_SECONDS + bytes / OFFLOAD_BYTES_PER_SECOND;
 }
@@ -95,7 +76,9 @@ static gantry_status choose_candidates(planning *shared)
     void *cpu = scheduler_fallback(scheduler);
     list devices = {.items = &cpu, .count = 1};
     shared->first_reason = "the job is too small to gain from another device";
-    if (scheduler_has_priority(scheduler) || !cpu || !is_too_small_to_offload(shared, cpu)) {
+    bool has_wishes = scheduler_has_priority(scheduler) || scheduler->rules ||
+                      scheduler->options.strategy != GANTRY_STRATEGY_AUTO;
+    if (has_wishes || !cpu || !is_too_small_to_offload(shared, cpu)) {
         TRY(scheduler_find_devices(scheduler));
         devices = scheduler->devices;
         shared->first_reason = devices.count > 1 ? "first in priority" : "the only device selected";
@@ -123,12 +106,12 @@ static gantry_status add_domain(plan_body *body, pool *memory)
 
 static gantry_status run_passes(planner *pass)
 {
-    TRY(place(pass));
-    TRY(fuse(pass));
-    TRY(emit(pass));
-    TRY(split(pass));
-    TRY(lay_out_arenas(pass));
-    return finish_splits(pass);
+    static gantry_status (*const passes[])(planner *) = {
+        specialize, survey, assign, place, fuse, emit, order, split, lay_out_arenas, finish};
+    for (size_t i = 0; i < sizeof passes / sizeof *passes; i++) {
+        TRY(passes[i](pass));
+    }
+    return GANTRY_OK;
 }
 
 static gantry_status add_variant(planning *shared, int64_t bucket)
@@ -157,15 +140,22 @@ static gantry_status draft_body(planning *shared)
     plan_body *body = &plan->body;
     plan->scheduler->planning_run++;
     body->domains = ARENA_NEW(&body->memory, domain, shared->candidate_count + 1);
-    if (!body->domains) {
+    body->lanes = ARENA_NEW(&body->memory, lane, shared->candidate_count);
+    if (!body->domains || !body->lanes) {
         return OUT_OF_MEMORY();
     }
     TRY(add_domain(body, &plan->client.runtime->host_pool));
-    for (size_t i = 0; i < shared->candidate_count; i++) {
-        pool *memory = shared->candidates[i].device->pool;
-        TRY(memory->owner ? add_domain(body, memory) : GANTRY_OK);
+    for (; body->lane_count < shared->candidate_count; body->lane_count++) {
+        lane *added = &body->lanes[body->lane_count];
+        added->device = shared->candidates[body->lane_count].device;
+        added->rates = scheduler_rates(plan->scheduler, added->device, &added->is_measured);
+        TRY(added->device->pool->owner ? add_domain(body, added->device->pool) : GANTRY_OK);
+        added->domain = &body->domains[pool_index(body, added->device->pool)];
     }
     TRY(ports_create(plan));
+    for (size_t i = 1; i < body->domain_count; i++) {
+        body->domains[i].working_bytes[HEAD_BUFFER] = body->head_capacity;
+    }
     /* The bound, then each power of two below it. */
     int64_t bucket = plan->specializing == GANTRY_FIXED ? 1 : plan->sizes[plan->specializing];
     TRY(add_variant(shared, bucket));
@@ -177,111 +167,34 @@ static gantry_status draft_body(planning *shared)
     return GANTRY_OK;
 }
 
-static uint64_t working_bytes(const domain *share)
-{
-    uint64_t total = 0;
-    for (int i = 0; i < WORKING_BUFFERS; i++) {
-        total += round_up(larger(share->working_bytes[i], 1), GANTRY_ALIGNMENT);
-    }
-    return total;
-}
-
-static gantry_status check_budget(const domain *share)
-{
-    const pool *memory = share->pool;
-    uint64_t needed = share->unallocated + working_bytes(share);
-    uint64_t largest =
-        larger(share->working_bytes[ARENA_BUFFER], share->working_bytes[SCRATCH_BUFFER]);
-    largest = larger(largest, share->open_constants ? share->open_constants->bytes : 0);
-    if (share->is_used && needed > pool_room(memory)) {
-        return FAIL(GANTRY_ERROR_MEMORY,
-                    "the plan needs %" PRIu64 " bytes of memory on %s (%" PRIu64
-                    " for constants and state), but %" PRIu64 " are available",
-                    needed, memory->name, share->unallocated, pool_room(memory));
-    }
-    if (largest > memory->largest_allocation) {
-        return FAIL(GANTRY_ERROR_MEMORY,
-                    "the plan needs a buffer of %" PRIu64 " bytes, but %s allows %" PRIu64, largest,
-                    memory->name, memory->largest_allocation);
-    }
-    return GANTRY_OK;
-}
-
 /* A device's working memory is known only after placement. Where it did not fit, the next attempt
  * keeps more room for it, and in the end passes the device over. */
 static bool make_more_room(planning *shared)
 {
     bool changed = false;
-    for (size_t i = 0; i + 1 < shared->candidate_count; i++) {
+    for (size_t i = 0; i < shared->candidate_count; i++) {
         candidate *option = &shared->candidates[i];
-        const domain *share = domain_of(&shared->plan->body, option->device->pool);
-        if (share->pool->owner && check_budget(share) != GANTRY_OK &&
-            option->headroom <= share->pool->budget) {
-            option->headroom = larger(working_bytes(share), 2 * option->headroom);
+        const domain *share = shared->plan->body.lanes[i].domain;
+        uint64_t excess;
+        if (share->pool->owner && check_budget(shared->plan, share, &excess) != GANTRY_OK &&
+            option->headroom <= pool_room(share->pool)) {
+            uint64_t working = working_bytes(share);
+            option->headroom = option->headroom < working && excess < TOO_MANY_BYTES
+                                   ? working
+                                   : option->headroom + larger(excess, option->headroom / 8);
             changed = true;
         }
     }
     return changed;
 }
 
-static gantry_status allocate_domain(plan_body *body, domain *share, device *reader)
+static size_t count_broken(const planning *shared)
 {
-    for (int i = 0; i < WORKING_BUFFERS; i++) {
-        TRY(i == HEAD_BUFFER && !share->pool->owner
-                ? buffer_allocate_pinned(share->pool, reader, share->working_bytes[i],
-                                         &share->working[i])
-                : buffer_allocate(share->pool, share->working_bytes[i], &share->working[i]));
+    size_t broken = 0;
+    for (size_t i = 0; i < shared->candidate_count; i++) {
+        broken += shared->candidates[i].is_broken;
     }
-    share->info.struct_size = sizeof share->info;
-    share->info.device = share->pool->name;
-    share->info.working_bytes = working_bytes(share);
-    share->buffers = ARENA_NEW(&body->memory, void *, share->sources.count);
-    return share->buffers ? GANTRY_OK : OUT_OF_MEMORY();
-}
-
-/* Everything has its memory now, so the buffer tables and what refers to them can be filled in. */
-static void publish(plan_body *body, const list *memories)
-{
-    for (port *next = body->ports; next < body->ports + body->port_count; next++) {
-        next->memory = (char *)body->domains[0].working[HEAD_BUFFER].handle + next->offset;
-    }
-    for (domain *share = body->domains; share < body->domains + body->domain_count; share++) {
-        for (size_t i = 0; share->is_used && i < share->sources.count; i++) {
-            share->buffers[i] = *(void **)share->sources.items[i];
-        }
-    }
-    for (size_t i = 0; i < body->variants.count; i++) {
-        variant *each = body->variants.items[i];
-        each->info.memory_count = memories->count;
-        each->info.memories = (const gantry_memory_info *const *)memories->items;
-        for (size_t j = 0; j < each->steps.count; j++) {
-            const step *next = each->steps.items[j];
-            if (next->split) {
-                next->split->buffers = next->domain->buffers;
-                next->split->buffer_count = next->domain->sources.count;
-            }
-        }
-    }
-}
-
-static gantry_status allocate_body(gantry_plan *plan)
-{
-    plan_body *body = &plan->body;
-    device *reader = NULL;
-    for (size_t i = body->domain_count; i-- > 0;) {
-        TRY(check_budget(&body->domains[i]));
-        reader = i && body->domains[i].is_used ? body->domains[i].pool->owner : reader;
-    }
-    list memories = {0};
-    for (domain *share = body->domains; share < body->domains + body->domain_count; share++) {
-        if (share->is_used) {
-            TRY(allocate_domain(body, share, reader));
-            TRY(list_append(&memories, &body->memory, &share->info));
-        }
-    }
-    TRY(residents_load(plan->client.runtime, &body->residents));
-    publish(body, &memories);
-    return GANTRY_OK;
+    return broken;
 }
 
 static gantry_status make_body(planning *shared)
@@ -297,11 +210,49 @@ static gantry_status make_body(planning *shared)
     }
     TRY(find_live_values(shared));
     TRY(choose_candidates(shared));
-    do {
-        clear_body(plan);
-        TRY(draft_body(shared));
-    } while (make_more_room(shared));
-    return allocate_body(plan);
+    for (bool again = true; again;) {
+        size_t broken = count_broken(shared);
+        body_clear(plan);
+        gantry_status status = draft_body(shared);
+        again = count_broken(shared) > broken;
+        TRY(again ? GANTRY_OK : status);
+        again = again || make_more_room(shared);
+    }
+    return body_allocate(plan);
+}
+
+/* With `plan` NULL, only the plan's memory is kept, by the scheduler. */
+static gantry_status create(gantry_scheduler *scheduler, const gantry_graph *graph,
+                            gantry_plan **plan)
+{
+    TRY(gantry_graph_status(graph));
+    TRY(scheduler_enter(scheduler));
+    gantry_plan *created = handle_create(sizeof *created, destroy_plan);
+    if (!created) {
+        return scheduler_leave(scheduler, OUT_OF_MEMORY());
+    }
+    created->scheduler = handle_retain(scheduler);
+    created->graph = handle_retain(graph);
+    created->value_count = graph->values.count;
+    created->options = scheduler->options;
+    pthread_mutex_init(&created->lock, NULL);
+    pthread_mutex_init(&created->background.lock, NULL);
+    sem_init(&created->background.has_entered, 0, 0);
+    client_join(&created->client, scheduler->client.runtime, let_go_of_body);
+
+    planning shared = {.plan = created};
+    gantry_status status = make_body(&shared);
+    status = status == GANTRY_OK && !plan ? body_reserve(created) : status;
+    if (status != GANTRY_OK) {
+        body_clear(created); /* before another plan can find its unloaded residents */
+    }
+    arena_free(&shared.memory);
+    if (scheduler_leave(scheduler, status) == GANTRY_OK && plan) {
+        *plan = created;
+    } else {
+        gantry_release(created);
+    }
+    return status;
 }
 
 gantry_status gantry_plan_create(gantry_scheduler *scheduler, const gantry_graph *graph,
@@ -310,24 +261,35 @@ gantry_status gantry_plan_create(gantry_scheduler *scheduler, const gantry_graph
     REQUIRE(scheduler);
     REQUIRE(graph);
     REQUIRE(plan);
-    TRY(gantry_graph_status(graph));
-    TRY(scheduler_enter(scheduler));
-    planning shared = {.plan = handle_create(sizeof(gantry_plan), destroy_plan)};
-    gantry_status status = shared.plan ? GANTRY_OK : OUT_OF_MEMORY();
-    if (shared.plan) {
-        shared.plan->scheduler = handle_retain(scheduler);
-        shared.plan->graph = handle_retain(graph);
-        client_join(&shared.plan->client, scheduler->client.runtime, let_go_of_body);
-        status = make_body(&shared);
-        if (status != GANTRY_OK) {
-            clear_body(shared.plan); /* before another plan can find its unloaded residents */
-        }
-    }
-    arena_free(&shared.memory);
-    if (scheduler_leave(scheduler, status) == GANTRY_OK) {
-        *plan = shared.plan;
-    } else {
-        gantry_release(shared.plan);
-    }
-    return status;
+    return create(scheduler, graph, plan);
+}
+
+gantry_status gantry_scheduler_reserve(gantry_scheduler *scheduler, const gantry_graph *graph)
+{
+    REQUIRE(scheduler);
+    REQUIRE(graph);
+    return create(scheduler, graph, NULL);
+}
+
+gantry_status gantry_plan_describe(gantry_plan *plan, const gantry_plan_info **info)
+{
+    REQUIRE(plan);
+    REQUIRE(info);
+    TRY(plan_enter(plan));
+    *info = &plan->current->info;
+    return plan_leave(plan, GANTRY_OK);
+}
+
+gantry_status gantry_plan_locate(gantry_plan *plan, const gantry_value *value, const char **name)
+{
+    REQUIRE(plan);
+    REQUIRE(value);
+    REQUIRE(name);
+    TRY(plan_enter(plan));
+    bool is_planned = value->graph == plan->graph && value->index < plan->value_count;
+    const char *found = is_planned ? plan->current->places[value->index] : NULL;
+    *name = found ? found : *name;
+    return plan_leave(
+        plan, found ? GANTRY_OK
+                    : FAIL(GANTRY_ERROR_ARGUMENT, "the plan does not compute or use this value"));
 }

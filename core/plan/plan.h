@@ -3,6 +3,9 @@
 #define CORE_PLAN_PLAN_H
 
 #include "core/plan/resident.h"
+#include "core/runtime/staging.h"
+
+#include <semaphore.h>
 
 /* The first entries of every buffer table. The head holds the run-time sizes and the small inputs,
  * so that one copy takes them to a device. On the host, all other inputs and outputs follow it. */
@@ -14,13 +17,28 @@ typedef struct domain {
     bool is_used;
     uint64_t working_bytes[WORKING_BUFFERS];
     buffer working[WORKING_BUFFERS];
+    spare *borrowed[WORKING_BUFFERS];
     list sources;   /* where each entry of the table comes from, once it is allocated */
     void **buffers; /* the table */
     gantry_memory_info info;
     uint64_t unallocated; /* of the residents that this plan adds */
-    block *open_constants;
-    block *open_state;
+    block *open[2][2];    /* by whether they hold state, and whether they are pinned */
 } domain;
+
+/* A plan's use of one device. */
+typedef struct lane {
+    device *device;
+    domain *domain;
+    gantry_rates rates;
+    bool is_measured;
+    bool is_used;
+    uint64_t staged_bytes; /* of its largest transfer from or to memory that may not be pinned */
+    staging stage;
+
+    bool is_held;           /* locked by this run, from its first step until all its work is done */
+    gantry_event latest[2]; /* by queue */
+    double profile[2][2];   /* seconds of splits and of transfers, estimated and measured */
+} lane;
 
 /* Where a value lies in one domain. */
 typedef struct location {
@@ -49,16 +67,27 @@ typedef struct transfer {
     const location *remote;
     view shape; /* only the part that the current sizes reach is copied */
     size_t element_bytes;
+    bool is_staged;
 } transfer;
 
-/* A split or a transfer. */
+/* A split or a transfer. Steps are issued in order. */
 typedef struct step {
-    device *device;
-    domain *domain;
+    lane *lane;
+    gantry_queue queue;
+    const struct step *after; /* on the device's other queue */
+    list waits;               /* steps of other devices that the host waits for first */
+    const char *name;
+    size_t index;
+    double seconds; /* estimates: how long it takes, and when it ends */
+    double end;
+
     gantry_split *split;
+    gantry_split_info *split_info;
     void *program;
     bool is_compiled;
     transfer transfer;
+
+    gantry_event done; /* in the current run */
 } step;
 
 /* The plan for one bucket of the specializing size. */
@@ -66,6 +95,7 @@ typedef struct variant {
     size_table sizes;
     list steps;
     gantry_plan_info info;
+    const char **places; /* for each value of the caller's graph; NULL if it is not needed */
 } variant;
 
 /* What each attempt at planning starts afresh. */
@@ -73,10 +103,15 @@ typedef struct plan_body {
     arena memory;
     domain *domains; /* the host's is first */
     size_t domain_count;
+    lane *lanes; /* best first */
+    size_t lane_count;
     port *ports; /* sorted by name */
     size_t port_count;
     uint64_t head_bytes; /* 0 if devices need nothing from it */
-    list variants;       /* from the largest bucket down */
+    /* On a device. Long inputs count too, so that a reserve covers graphs in which they are short.
+     */
+    uint64_t head_capacity;
+    list variants; /* from the largest bucket down */
     list residents;
     list states;
     list written_states;
@@ -86,17 +121,49 @@ struct gantry_plan {
     client client;
     gantry_scheduler *scheduler; /* retained */
     gantry_graph *graph;         /* retained for its names */
+    size_t value_count;          /* of the graph, when it was planned */
+    gantry_scheduler_options options;
+    pthread_mutex_t lock; /* taken before the scheduler's */
     plan_body body;
     int specializing; /* the index of that size, or GANTRY_FIXED */
     int64_t sizes[GANTRY_MAX_SIZES];
     variant *current;
     int cancel;
+    gantry_counters counters;
+
+    /* A run on a thread of its own, which takes `lock` itself. */
+    struct {
+        pthread_mutex_t lock;
+        pthread_t thread;
+        bool is_started;
+        sem_t has_entered;
+        gantry_status status;
+        char message[MESSAGE_BYTES];
+    } background;
 };
+
+/* Brackets each public call on a plan. */
+gantry_status plan_enter(gantry_plan *plan);
+gantry_status plan_leave(gantry_plan *plan, gantry_status result); /* returns it */
 
 /* NULL if there is none. */
 port *plan_port(const gantry_plan *plan, const char *name);
 
 /* Lays out the inputs and outputs in the host's head buffer. */
 gantry_status ports_create(gantry_plan *plan);
+
+/* ---- A plan's memory (allocate.c); these need the scheduler's lock ---- */
+
+uint64_t working_bytes(const domain *share);
+
+/* Fails if a domain's memory does not fit, and sets by how much; TOO_MANY_BYTES if a buffer is
+ * larger than the device allows. */
+gantry_status check_budget(const gantry_plan *plan, const domain *share, uint64_t *excess);
+
+gantry_status body_allocate(gantry_plan *plan);
+void body_clear(gantry_plan *plan);
+
+/* Hands the working memory and the constants to the scheduler, for later plans. */
+gantry_status body_reserve(gantry_plan *plan);
 
 #endif

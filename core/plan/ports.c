@@ -35,6 +35,8 @@ static gantry_status lay_out(gantry_plan *plan, bool in_head)
         if (in_head != (next->is_input && bytes <= SMALL_INPUT_BYTES)) {
             continue;
         }
+        body->head_capacity +=
+            next->is_input ? round_up(smaller(bytes, SMALL_INPUT_BYTES), GANTRY_ALIGNMENT) : 0;
         next->offset = *end;
         next->home =
             in_head ? (location){HEAD_BUFFER, *end} : (location){(uint32_t)host->sources.count, 0};
@@ -70,6 +72,7 @@ gantry_status ports_create(gantry_plan *plan)
 
     uint64_t *end = &body->domains[0].working_bytes[HEAD_BUFFER];
     uint64_t parameter_bytes = *end = round_up(sizeof plan->sizes, GANTRY_ALIGNMENT);
+    body->head_capacity = parameter_bytes;
     TRY(lay_out(plan, true));
     body->head_bytes = graph->sizes.count || *end > parameter_bytes ? *end : 0;
     return lay_out(plan, false);

@@ -17,27 +17,34 @@ static int compare_keys(const void *left, const void *right)
 {
     const resident *a = left;
     const resident *b = right;
-    if (a->tensor != b->tensor) {
-        return compare_addresses(a->tensor, b->tensor);
+    if (!a->tensor || !b->tensor) {
+        return a->tensor || b->tensor ? compare_addresses(a->tensor, b->tensor)
+                                      : strcmp(a->state, b->state);
     }
-    if (!a->tensor) {
-        return strcmp(a->state, b->state);
-    }
-    return a->pool != b->pool ? compare_addresses(a->pool, b->pool) : a->packed - b->packed;
+    /* Each plan makes its own handles on the rows of a matrix that is cut. */
+    int order = compare_addresses(a->tensor->whole, b->tensor->whole);
+    order = order ? order : compare_addresses(a->tensor->lowest, b->tensor->lowest);
+    order = order ? order
+                  : (a->tensor->bytes > b->tensor->bytes) - (a->tensor->bytes < b->tensor->bytes);
+    order = order ? order : compare_addresses(a->pool, b->pool);
+    return order ? order : a->packed - b->packed;
 }
 
-resident *resident_find(const gantry_scheduler *scheduler, const gantry_value *source, pool *home,
-                        bool packed)
+resident *resident_find(const gantry_scheduler *scheduler, const lodging *wanted)
 {
-    resident key = {
-        .tensor = source->tensor, .packed = packed, .state = (char *)source->key, .pool = home};
+    resident key = {.tensor = wanted->source->tensor,
+                    .packed = wanted->packed,
+                    .state = (char *)wanted->source->key,
+                    .pool = wanted->pool};
     resident *const *found = tfind(&key, &scheduler->residents, compare_keys);
     return found ? *found : NULL;
 }
 
-static bool is_used_in_place(const gantry_tensor *tensor, const pool *home)
+static bool is_used_in_place(const lodging *wanted)
 {
-    return tensor && !home->owner && !block_format_of(tensor->info.dtype);
+    const gantry_tensor *tensor = wanted->source->tensor;
+    return tensor && !wanted->pool->owner && !wanted->pinner &&
+           !block_format_of(tensor->info.dtype);
 }
 
 static uint64_t stored_bytes(const gantry_value *source, bool packed)
@@ -54,11 +61,12 @@ static uint64_t stored_bytes(const gantry_value *source, bool packed)
     return (uint64_t)view_elements(NULL, &source->view) * dtype_bytes(source->dtype);
 }
 
-uint64_t resident_footprint(const gantry_value *source, const pool *home, bool packed)
+uint64_t resident_footprint(const lodging *wanted)
 {
-    return is_used_in_place(source->tensor, home)
+    return is_used_in_place(wanted)
                ? 0
-               : round_up(larger(stored_bytes(source, packed), 1), GANTRY_ALIGNMENT);
+               : round_up(larger(stored_bytes(wanted->source, wanted->packed), 1),
+                          GANTRY_ALIGNMENT);
 }
 
 static void destroy_resident(void *object)
@@ -73,27 +81,29 @@ static void destroy_resident(void *object)
     free(gone);
 }
 
-gantry_status resident_create(gantry_scheduler *scheduler, const gantry_value *source, pool *home,
-                              bool packed, block **open, resident **created)
+gantry_status resident_create(gantry_scheduler *scheduler, const lodging *wanted, block **open,
+                              resident **created)
 {
+    const gantry_value *source = wanted->source;
     resident *added = malloc(sizeof *added);
     if (!added) {
         return OUT_OF_MEMORY();
     }
     *added = (resident){.tensor = source->tensor ? handle_retain(source->tensor) : NULL,
-                        .packed = packed,
+                        .packed = wanted->packed,
                         .state = source->tensor ? NULL : strdup(source->key),
-                        .pool = home,
+                        .pool = wanted->pool,
                         .dtype = source->dtype,
                         .shape = source->view,
-                        .bytes = stored_bytes(source, packed),
-                        .is_loaded = is_used_in_place(source->tensor, home)};
-    uint64_t footprint = resident_footprint(source, home, packed);
-    bool fits =
-        !added->is_loaded && *open && (*open)->bytes + footprint <= home->largest_allocation;
+                        .bytes = stored_bytes(source, wanted->packed),
+                        .is_loaded = is_used_in_place(wanted)};
+    uint64_t footprint = resident_footprint(wanted);
+    bool fits = !added->is_loaded && *open &&
+                (*open)->bytes + footprint <= wanted->pool->largest_allocation;
     added->block = fits ? *open : calloc(1, sizeof(block));
     if (added->block) {
         added->block->residents++;
+        added->block->pinner = wanted->pinner;
     }
     if (!added->block || !(added->tensor || added->state) ||
         !tsearch(added, &scheduler->residents, compare_keys)) {
@@ -113,7 +123,7 @@ gantry_status resident_create(gantry_scheduler *scheduler, const gantry_value *s
 
 void resident_release(gantry_scheduler *scheduler, resident *used)
 {
-    if (--used->plans == 0 && !(used->state && used->is_loaded)) {
+    if (--used->plans == 0 && !(used->state && (used->is_loaded || used->is_spoiled))) {
         tdelete(used, &scheduler->residents, compare_keys);
         destroy_resident(used);
     }
@@ -144,7 +154,7 @@ gantry_status residents_clear_state(gantry_scheduler *scheduler)
         state->is_spoiled = true; /* until the zeros are in */
     }
     if (found.status == GANTRY_OK) {
-        found.status = residents_load(scheduler->client.runtime, &found.states);
+        found.status = residents_load(&found.states);
     }
     arena_free(&found.memory);
     return found.status;

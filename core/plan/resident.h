@@ -8,7 +8,8 @@
 
 /* One allocation that holds several residents, or a caller's tensor that is used where it lies. */
 typedef struct block {
-    buffer buffer; /* for a caller's tensor, only the handle */
+    buffer buffer;  /* for a caller's tensor, only the handle */
+    device *pinner; /* for host memory that is copied to this device in every run */
     uint64_t bytes;
     size_t residents;
     size_t listed_in; /* the planning run whose buffer table has it, at `table_index` */
@@ -33,22 +34,29 @@ typedef struct resident {
     size_t listed_in; /* the planning run that last counted it */
 } resident;
 
-/* `source` is a constant or a state. A state is found whatever `home` and `packed` are. */
-resident *resident_find(const gantry_scheduler *scheduler, const gantry_value *source, pool *home,
-                        bool packed);
+/* A constant or a state, and where and how it is wanted. */
+typedef struct lodging {
+    const gantry_value *source;
+    pool *pool;
+    bool packed;
+    device *pinner;
+} lodging;
+
+/* A state is found wherever it is. */
+resident *resident_find(const gantry_scheduler *scheduler, const lodging *wanted);
 
 /* The memory that it would take; 0 for a constant that is used where it lies. */
-uint64_t resident_footprint(const gantry_value *source, const pool *home, bool packed);
+uint64_t resident_footprint(const lodging *wanted);
 
 /* Adds a resident, not yet loaded, at the end of `*open`, or of a new block that replaces it. */
-gantry_status resident_create(gantry_scheduler *scheduler, const gantry_value *source, pool *home,
-                              bool packed, block **open, resident **created);
+gantry_status resident_create(gantry_scheduler *scheduler, const lodging *wanted, block **open,
+                              resident **created);
 
 /* One plan fewer uses it. */
 void resident_release(gantry_scheduler *scheduler, resident *used);
 
 /* Allocates and fills those of `residents` that are not loaded. */
-gantry_status residents_load(gantry_runtime *runtime, const list *residents);
+gantry_status residents_load(const list *residents);
 
 gantry_status residents_clear_state(gantry_scheduler *scheduler);
 void residents_free(gantry_scheduler *scheduler);

@@ -23,10 +23,72 @@ bool scheduler_has_priority(const gantry_scheduler *scheduler)
 
 gantry_status scheduler_find_devices(gantry_scheduler *scheduler)
 {
-    return scheduler->devices.count
-               ? GANTRY_OK
-               : selection_resolve(scheduler->client.runtime, &scheduler->selection,
-                                   &scheduler->memory, &scheduler->devices);
+    if (scheduler->devices.count) {
+        return GANTRY_OK;
+    }
+    list found;
+    list names = {0};
+    TRY(selection_resolve(scheduler->client.runtime, &scheduler->selection, &scheduler->memory,
+                          &found));
+    if (found.count >= MOST_LANES) {
+        return FAIL(GANTRY_ERROR_LIMIT, "a scheduler has at most %d devices, not %zu",
+                    MOST_LANES - 1, found.count);
+    }
+    for (size_t i = 0; i < found.count; i++) {
+        TRY(list_append(&names, &scheduler->memory, (char *)((device *)found.items[i])->name));
+    }
+    scheduler->devices = found;
+    scheduler->device_names = names;
+    return GANTRY_OK;
+}
+
+gantry_status gantry_scheduler_devices(gantry_scheduler *scheduler, size_t *count,
+                                       const char *const **names)
+{
+    REQUIRE(scheduler);
+    REQUIRE(count);
+    REQUIRE(names);
+    TRY(scheduler_enter(scheduler));
+    gantry_status status = scheduler_find_devices(scheduler);
+    if (status == GANTRY_OK) {
+        *count = scheduler->device_names.count;
+        *names = (const char *const *)scheduler->device_names.items;
+    }
+    return scheduler_leave(scheduler, status);
+}
+
+static lesson *find_lesson(const gantry_scheduler *scheduler, const device *target)
+{
+    for (size_t i = 0; i < scheduler->lessons.count; i++) {
+        lesson *learned = scheduler->lessons.items[i];
+        if (learned->device == target) {
+            return learned;
+        }
+    }
+    return NULL;
+}
+
+gantry_rates scheduler_rates(const gantry_scheduler *scheduler, const device *target,
+                             bool *is_measured)
+{
+    const lesson *learned = find_lesson(scheduler, target);
+    pthread_mutex_lock(&scheduler->client.runtime->lock);
+    gantry_rates rates = learned ? learned->rates : target->rates;
+    *is_measured = learned || target->is_calibrated;
+    pthread_mutex_unlock(&scheduler->client.runtime->lock);
+    return rates;
+}
+
+gantry_status scheduler_learn(gantry_scheduler *scheduler, const device *target,
+                              const gantry_rates *rates)
+{
+    lesson *learned = find_lesson(scheduler, target);
+    if (learned) {
+        learned->rates = *rates;
+        return GANTRY_OK;
+    }
+    return list_append(&scheduler->lessons, &scheduler->memory,
+                       arena_copy(&scheduler->memory, &(lesson){target, *rates}, sizeof(lesson)));
 }
 
 device *scheduler_fallback(const gantry_scheduler *scheduler)
@@ -38,8 +100,24 @@ device *scheduler_fallback(const gantry_scheduler *scheduler)
     return allowed && source && source->devices.count ? source->devices.items[0] : NULL;
 }
 
-static void let_go_of_residents(void *object)
+static void give_up_reserve(gantry_scheduler *scheduler)
 {
+    for (size_t i = 0; i < scheduler->spares.count; i++) {
+        spare *reserved = scheduler->spares.items[i];
+        reserved->is_given_up = true;
+        if (!reserved->is_lent) {
+            buffer_free(&reserved->buffer);
+        }
+    }
+    for (size_t i = 0; i < scheduler->reserved_residents.count; i++) {
+        resident_release(scheduler, scheduler->reserved_residents.items[i]);
+    }
+    scheduler->spares.count = scheduler->reserved_residents.count = 0;
+}
+
+static void let_go_of_memory(void *object)
+{
+    give_up_reserve(object);
     residents_free(object);
 }
 
@@ -47,6 +125,7 @@ static void destroy_scheduler(void *object)
 {
     gantry_scheduler *scheduler = object;
     client_leave(&scheduler->client);
+    policy_free(scheduler);
     arena_free(&scheduler->memory);
 }
 
@@ -54,6 +133,7 @@ static gantry_status set_up(gantry_scheduler *scheduler, const char *devices)
 {
     TRY(selection_parse("the scheduler's device list", devices, &scheduler->memory,
                         &scheduler->selection));
+    TRY(policy_read_settings(scheduler));
     bool can_wait = !scheduler_has_priority(scheduler) && scheduler_fallback(scheduler);
     return can_wait ? GANTRY_OK : scheduler_find_devices(scheduler);
 }
@@ -68,7 +148,7 @@ gantry_status gantry_scheduler_create(gantry_runtime *runtime, const char *devic
     gantry_status status = created ? GANTRY_OK : OUT_OF_MEMORY();
     if (created) {
         pthread_mutex_init(&created->lock, NULL);
-        client_join(&created->client, runtime, let_go_of_residents);
+        client_join(&created->client, runtime, let_go_of_memory);
         status = set_up(created, devices);
     }
     runtime_leave(runtime);
@@ -84,5 +164,14 @@ gantry_status gantry_scheduler_clear_state(gantry_scheduler *scheduler)
 {
     REQUIRE(scheduler);
     TRY(scheduler_enter(scheduler));
+    return scheduler_leave(scheduler, residents_clear_state(scheduler));
+}
+
+gantry_status gantry_scheduler_reset(gantry_scheduler *scheduler)
+{
+    REQUIRE(scheduler);
+    TRY(scheduler_enter(scheduler));
+    give_up_reserve(scheduler);
+    scheduler->lessons.count = 0;
     return scheduler_leave(scheduler, residents_clear_state(scheduler));
 }

@@ -1,327 +1,228 @@
-/* Cuts the groups into one split for each stretch on a device, and brings each split its inputs.
- * A value crosses to a domain once, and goes from device to device through the host. */
-#include "core/graph/dtype.h"
-#include "core/plan/planner.h"
+/* Makes a variant's steps: for each split its transfers, the weights of the next one, the split
+ * itself, and the copies of those results that leave its device. */
+#include "core/plan/traffic.h"
+
+#include <stdlib.h>
 
 typedef struct splitter {
-    planner *pass;
-    size_t time;  /* the group being looked at */
-    size_t start; /* the first group of its split, before which transfers happen */
-    list splits;
-    list transfers;
-    bool *has_head; /* for each domain */
+    traffic traffic;
+    list nodes;
+    step *prefetch; /* the last copy of the coming split's weights, if they were sent ahead */
 } splitter;
 
-static size_t domain_index(const splitter *state, const pool *memory)
+static emitted_group *group_at(const splitter *state, size_t time)
 {
-    return (size_t)(domain_of(state->pass->body, memory) - state->pass->body->domains);
+    return state->traffic.pass->emitted.items[time];
 }
 
-static location *keep_location(const splitter *state, location value)
+static size_t split_end(const splitter *state, size_t start)
 {
-    return arena_copy(&state->pass->body->memory, &value, sizeof value);
-}
-
-static location resident_location(const resident *source)
-{
-    return (location){source->block->table_index, source->offset};
-}
-
-/* Where a value lies whatever the arenas' layout; false if it belongs in an arena there. */
-static bool fixed_location(const splitter *state, const storage *data, size_t index,
-                           location *found)
-{
-    const gantry_value *value = data->value;
-    if (value->op == OP_SIZE) {
-        *found = (location){HEAD_BUFFER, (uint64_t)value->arguments[0] * sizeof(int64_t)};
-    } else if (data->port && (index == 0 || data->port->home.buffer == HEAD_BUFFER)) {
-        *found = data->port->home;
-    } else if (data->state && index == domain_index(state, data->state->pool)) {
-        *found = resident_location(data->state);
-    } else {
-        return false;
+    size_t end = start + 1;
+    while (end < state->traffic.pass->emitted.count && !group_at(state, end)->starts_split) {
+        end++;
     }
-    return true;
+    return end;
 }
 
-/* Makes sure that the value has memory in a domain at `time`. */
-static gantry_status occupy(splitter *state, storage *data, size_t index, size_t time)
+/* Only a split's first group streams. */
+static gantry_status stream_weights(splitter *state, const emitted_group *next, gantry_queue queue,
+                                    step **last)
 {
-    planner *pass = state->pass;
-    lease *held = &data->leases[index];
-    if (!held->location) {
-        location where = {ARENA_BUFFER, 0};
-        bool is_fixed = fixed_location(state, data, index, &where);
-        held->location = keep_location(state, where);
-        if (!held->location) {
-            return OUT_OF_MEMORY();
+    for (int i = 0; i < next->abi.node_count; i++) {
+        const gantry_node *node = next->abi.nodes[i];
+        for (int input = 0; input < node->input_count && next->members[i]->streams; input++) {
+            operand_record *operand = (operand_record *)node->inputs[input];
+            const resident *source = streamed_resident(state->traffic.pass, next->lane, operand);
+            if (source && !operand->location) {
+                TRY(traffic_stream(&state->traffic, next->lane, source, operand, next->time, queue,
+                                   last));
+            }
         }
-        held->first = time;
-        held->bytes = (uint64_t)view_elements(&pass->graph->sizes, &data->value->view) *
-                      dtype_bytes(data->value->dtype);
-        held->order = pass->leases[index].count;
-        TRY(is_fixed || !held->bytes
-                ? GANTRY_OK
-                : list_append(&pass->leases[index], &pass->graph->memory, held));
     }
-    held->last = larger(held->last, time);
     return GANTRY_OK;
 }
 
-static gantry_status add_transfer(splitter *state, size_t index, const transfer *copy,
-                                  const char *name)
-{
-    planner *pass = state->pass;
-    arena *memory = &pass->body->memory;
-    domain *remote = &pass->body->domains[index];
-    step added = {.device = remote->pool->owner, .domain = remote, .transfer = *copy};
-    bool outward = copy->direction == GANTRY_TO_DEVICE;
-    gantry_transfer_info info = {
-        sizeof info,
-        outward ? "host" : remote->pool->name,
-        outward ? remote->pool->name : "host",
-        name,
-        (uint64_t)view_elements(&pass->graph->sizes, &copy->shape) * copy->element_bytes,
-        state->splits.count,
-    };
-    TRY(list_append(&state->transfers, memory, arena_copy(memory, &info, sizeof info)));
-    return list_append(&pass->variant->steps, memory, arena_copy(memory, &added, sizeof added));
-}
-
-static gantry_status move(splitter *state, storage *data, size_t index, gantry_direction direction)
-{
-    const gantry_value *value = data->value;
-    TRY(occupy(state, data, 0, state->start));
-    TRY(occupy(state, data, index, state->start));
-    data->leases[0].is_current = data->leases[index].is_current = true;
-    transfer copy = {direction, data->leases[0].location, data->leases[index].location, value->view,
-                     dtype_bytes(value->dtype)};
-    const char *name = data->port ? data->port->name : value->name;
-    return add_transfer(state, index, &copy, name ? name : op_of(value->op)->info.name);
-}
-
-/* The domain that has the newest contents, preferably `wanted`, and then the host. */
-static size_t current_domain(const splitter *state, storage *data, size_t wanted)
-{
-    const lease *leases = data->leases;
-    for (size_t i = 0; i < state->pass->body->domain_count && !leases[wanted].is_current; i++) {
-        if (leases[i].is_current) {
-            return i;
-        }
-    }
-    const gantry_value *value = data->value;
-    bool is_everywhere = value->op == OP_SIZE ||
-                         !view_elements(&value->graph->sizes, &value->view) ||
-                         (data->port && data->port->home.buffer == HEAD_BUFFER);
-    if (leases[wanted].is_current || is_everywhere) {
-        return wanted;
-    }
-    size_t home = data->state ? domain_index(state, data->state->pool) : 0;
-    data->leases[home].is_current = true;
-    return home;
-}
-
-static gantry_status bring(splitter *state, storage *data, size_t index)
-{
-    size_t source = current_domain(state, data, index);
-    if (source != index) {
-        TRY(source ? move(state, data, source, GANTRY_TO_HOST) : GANTRY_OK);
-        TRY(index ? move(state, data, index, GANTRY_TO_DEVICE) : GANTRY_OK);
-    }
-    return occupy(state, data, index, state->time);
-}
-
-static gantry_status locate_input(splitter *state, const gantry_group *owner, operand_record *input,
-                                  size_t index)
-{
-    storage *data = item_of(input->root)->storage;
-    if (input->abi.producer != GANTRY_OUTSIDE) {
-        const operand_record *source = (const void *)owner->nodes[input->abi.producer]->output;
-        input->abi.buffer = source->abi.buffer;
-        input->location = source->location;
-        return GANTRY_OK;
-    }
-    if (input->abi.constant) {
-        const resident *source =
-            resident_find(state->pass->shared->plan->scheduler, input->root,
-                          state->pass->body->domains[index].pool, input->abi.layout != NULL);
-        input->location = keep_location(state, resident_location(source));
-        return input->location ? GANTRY_OK : OUT_OF_MEMORY();
-    }
-    if (data->port) {
-        data->port->is_read = true;
-    }
-    TRY(bring(state, data, index));
-    input->location = data->leases[index].location;
-    return GANTRY_OK;
-}
-
-static gantry_status locate_operands(splitter *state, const gantry_group *next, size_t index)
+static gantry_status locate_operands(splitter *state, step *user, const gantry_group *next)
 {
     for (int i = 0; i < next->node_count; i++) {
         const gantry_node *node = next->nodes[i];
-        for (int input = 0; input < node->input_count; input++) {
-            TRY(locate_input(state, next, (operand_record *)node->inputs[input], index));
-        }
-        operand_record *output = (operand_record *)node->output;
-        if (output->abi.buffer != GANTRY_NO_BUFFER) {
-            storage *data = item_of(output->root)->storage;
-            TRY(occupy(state, data, index, state->time));
-            for (size_t other = 0; other < state->pass->body->domain_count; other++) {
-                data->leases[other].is_current = other == index;
+        for (int index = 0; index < node->input_count; index++) {
+            operand_record *input = (operand_record *)node->inputs[index];
+            if (input->abi.producer != GANTRY_OUTSIDE) {
+                const operand_record *source =
+                    (const void *)next->nodes[input->abi.producer]->output;
+                input->abi.buffer = source->abi.buffer;
+                input->location = source->location;
+            } else if (!input->location) {
+                TRY(traffic_read(&state->traffic, user, input));
             }
-            output->location = data->leases[index].location;
+        }
+        if (node->output->buffer != GANTRY_NO_BUFFER) {
+            TRY(traffic_write(&state->traffic, user, (operand_record *)node->output));
         }
     }
     return GANTRY_OK;
 }
 
-static gantry_status bring_head(splitter *state, size_t index)
+static gantry_status describe_nodes(splitter *state, const emitted_group *next)
 {
-    static const location start = {HEAD_BUFFER, 0};
-    plan_body *body = state->pass->body;
-    body->domains[index].is_used = true;
-    if (index == 0 || state->has_head[index] || !body->head_bytes) {
-        return GANTRY_OK;
+    arena *memory = &state->traffic.pass->body->memory;
+    for (int i = 0; i < next->abi.node_count; i++) {
+        const gantry_node *node = next->abi.nodes[i];
+        gantry_node_info info = {sizeof info, node->name, op_of((int)node->op)->info.name,
+                                 next->members[i]->reason, next->split};
+        TRY(list_append(&state->nodes, memory, arena_copy(memory, &info, sizeof info)));
     }
-    state->has_head[index] = true;
-    body->domains[index].working_bytes[HEAD_BUFFER] = body->head_bytes;
-    view bytes = {.rank = 1, .shape = {(int64_t)body->head_bytes}, .strides = {1}};
-    return add_transfer(state, index, &(transfer){GANTRY_TO_DEVICE, &start, &start, bytes, 1},
-                        "sizes and small inputs");
+    return GANTRY_OK;
 }
 
-static const char *explain(const planner *pass, const refusal *refused)
+static int compare_indices(const void *left, const void *right)
 {
-    static const char *const causes[] = {[REFUSED_OP] = "does not support",
-                                         [REFUSED_ROOM] = "has no room for",
-                                         [REFUSED_OPENING] = "failed to open for"};
-    char text[VALUE_TEXT_BYTES];
-    return refused->cause
-               ? arena_format(&pass->body->memory, "%s %s %s giving %s", refused->device->name,
-                              causes[refused->cause], op_of(refused->value->op)->info.name,
-                              value_text(refused->value, text))
-               : pass->shared->first_reason;
+    return (*(const size_t *)left > *(const size_t *)right) -
+           (*(const size_t *)left < *(const size_t *)right);
 }
 
-/* Makes a split of the groups from `start` up to `end`. */
-static gantry_status add_split(splitter *state, size_t end)
+static gantry_status list_dependencies(splitter *state, size_t start, size_t end,
+                                       gantry_split_info *info)
 {
-    planner *pass = state->pass;
-    arena *memory = &pass->body->memory;
-    void **groups = pass->emitted.items + state->start;
-    const item *leader = ((const emitted_group *)groups[0])->leader;
-    size_t index = domain_index(state, leader->device->pool);
-    gantry_split_info info = {.struct_size = sizeof info,
-                              .device = leader->device->name,
-                              .reason = explain(pass, &leader->refusal),
-                              .group_count = end - state->start};
-    TRY(bring_head(state, index));
-    for (state->time = state->start; state->time < end; state->time++) {
-        const emitted_group *next = pass->emitted.items[state->time];
-        TRY(locate_operands(state, &next->abi, index));
-        info.node_count += (size_t)next->abi.node_count;
-        info.estimated_seconds += next->seconds;
+    size_t count = 0;
+    for (size_t time = start; time < end; time++) {
+        count += group_at(state, time)->sources.count;
     }
-    gantry_split abi = {.struct_size = sizeof abi,
-                        .group_count = info.group_count,
-                        .groups = arena_copy(memory, groups, info.group_count * sizeof *groups),
-                        .parameter_buffer = HEAD_BUFFER,
-                        .scratch_buffer = SCRATCH_BUFFER};
-    step added = {.device = leader->device,
-                  .domain = &pass->body->domains[index],
-                  .split = arena_copy(memory, &abi, sizeof abi)};
-    if (!info.reason || !abi.groups || !added.split) {
+    size_t *splits = ARENA_NEW(&state->traffic.pass->body->memory, size_t, count);
+    if (!splits) {
         return OUT_OF_MEMORY();
     }
-    pass->variant->info.estimated_seconds += info.estimated_seconds;
-    TRY(list_append(&state->splits, memory, arena_copy(memory, &info, sizeof info)));
-    return list_append(&pass->variant->steps, memory, arena_copy(memory, &added, sizeof added));
+    count = 0;
+    for (size_t time = start; time < end; time++) {
+        const list *sources = &group_at(state, time)->sources;
+        for (size_t i = 0; i < sources->count; i++) {
+            const emitted_group *source = sources->items[i];
+            splits[count] = source->split;
+            count += source->time < start;
+        }
+    }
+    qsort(splits, count, sizeof *splits, compare_indices);
+    for (size_t i = 0; i < count; i++) {
+        if (!i || splits[i] != splits[info->dependency_count - 1]) {
+            splits[info->dependency_count++] = splits[i];
+        }
+    }
+    info->dependencies = splits;
+    return GANTRY_OK;
+}
+
+static step *new_split(const splitter *state, size_t start, size_t end)
+{
+    arena *memory = &state->traffic.pass->body->memory;
+    const emitted_group *first = group_at(state, start);
+    gantry_split abi = {.struct_size = sizeof abi,
+                        .group_count = end - start,
+                        .groups = arena_copy(memory, state->traffic.pass->emitted.items + start,
+                                             (end - start) * sizeof(void *)),
+                        .parameter_buffer = HEAD_BUFFER,
+                        .scratch_buffer = SCRATCH_BUFFER};
+    gantry_split_info info = {.struct_size = sizeof info,
+                              .device = first->lane->device->name,
+                              .reason = first->members[first->abi.prologue_count]->reason,
+                              .group_count = end - start};
+    step added = {.lane = first->lane,
+                  .after = state->prefetch,
+                  .name = arena_format(memory, "split %zu", state->traffic.splits.count),
+                  .split = arena_copy(memory, &abi, sizeof abi),
+                  .split_info = arena_copy(memory, &info, sizeof info)};
+    return abi.groups && added.name && added.split && added.split_info
+               ? arena_copy(memory, &added, sizeof added)
+               : NULL;
+}
+
+/* Sends off the final contents that are needed elsewhere, so that nobody waits behind later work
+ * for them, and their memory is free. */
+static gantry_status export_results(splitter *state, size_t start, size_t end)
+{
+    for (size_t time = start; time < end; time++) {
+        const emitted_group *next = group_at(state, time);
+        for (int i = 0; i < next->abi.node_count; i++) {
+            storage *data = item_of(next->members[i]->value)->storage;
+            bool is_away =
+                data->port || (data->state && data->state->pool != next->lane->device->pool);
+            if (data->writer == next && (data->is_exported || is_away)) {
+                TRY(traffic_bring(&state->traffic, data, 0));
+            }
+        }
+    }
+    return GANTRY_OK;
+}
+
+static gantry_status add_split(splitter *state, size_t start, size_t end)
+{
+    traffic *flow = &state->traffic;
+    const gantry_scheduler_options *options = options_of(flow->pass);
+    step *added = new_split(state, start, end);
+    if (!added) {
+        return OUT_OF_MEMORY();
+    }
+    gantry_split_info *info = added->split_info;
+    flow->start = start;
+    TRY(traffic_send_head(flow, added->lane));
+    TRY(stream_weights(state, group_at(state, start), GANTRY_QUEUE_COMPUTE, &state->prefetch));
+    for (flow->time = start; flow->time < end; flow->time++) {
+        emitted_group *next = group_at(state, flow->time);
+        next->split = flow->splits.count;
+        TRY(locate_operands(state, added, &next->abi));
+        TRY(describe_nodes(state, next));
+        info->node_count += (size_t)next->abi.node_count;
+        added->seconds = info->estimated_seconds += next->seconds;
+    }
+    state->prefetch = NULL;
+    if (options->overlap && options->level >= GANTRY_LEVEL_STANDARD &&
+        end < flow->pass->emitted.count && group_at(state, end)->lane == added->lane &&
+        device_is_asynchronous(added->lane->device)) {
+        TRY(stream_weights(state, group_at(state, end), GANTRY_QUEUE_COPY, &state->prefetch));
+    }
+    TRY(list_dependencies(state, start, end, info));
+    TRY(list_append(&flow->splits, &flow->pass->body->memory, info));
+    TRY(traffic_add_step(flow, added));
+    flow->start = flow->time = end - 1;
+    return export_results(state, start, end);
 }
 
 /* Outputs end on the host, and state at its home. */
-static gantry_status bring_results_home(splitter *state)
+static gantry_status bring_results_home(traffic *flow)
 {
-    planner *pass = state->pass;
+    planner *pass = flow->pass;
     plan_body *body = pass->body;
+    flow->start = flow->time = pass->emitted.count;
     for (size_t i = 0; i < pass->results.count; i++) {
         storage *data = pass->results.items[i];
-        TRY(bring(state, data, data->state ? domain_index(state, data->state->pool) : 0));
+        TRY(traffic_bring(flow, data, data->state ? pool_index(body, data->state->pool) : 0));
         if (data->state && pass->variant == body->variants.items[0]) {
             TRY(list_append(&body->written_states, &body->memory, data->state));
         }
     }
+    traffic_end(flow);
     return GANTRY_OK;
-}
-
-static const device *device_at(const planner *pass, size_t time)
-{
-    return ((const emitted_group *)pass->emitted.items[time])->leader->device;
 }
 
 gantry_status split(planner *pass)
 {
-    size_t domains = pass->body->domain_count;
-    splitter state = {.pass = pass, .has_head = ARENA_NEW(&pass->graph->memory, bool, domains)};
-    pass->leases = ARENA_NEW(&pass->graph->memory, list, domains);
-    if (!state.has_head || !pass->leases) {
+    splitter state = {.traffic.pass = pass};
+    pass->leases = ARENA_NEW(&pass->graph->memory, list, pass->body->domain_count);
+    if (!pass->leases) {
         return OUT_OF_MEMORY();
     }
-    for (size_t end = 1; end <= pass->emitted.count; end++) {
-        if (end == pass->emitted.count || device_at(pass, end) != device_at(pass, state.start)) {
-            TRY(add_split(&state, end));
-            state.start = end;
-        }
+    for (size_t start = 0, end; start < pass->emitted.count; start = end) {
+        end = split_end(&state, start);
+        TRY(add_split(&state, start, end));
     }
-    TRY(bring_results_home(&state));
+    TRY(bring_results_home(&state.traffic));
     gantry_plan_info *info = &pass->variant->info;
     info->struct_size = sizeof *info;
-    info->split_count = state.splits.count;
-    info->splits = (const gantry_split_info *const *)state.splits.items;
-    info->transfer_count = state.transfers.count;
-    info->transfers = (const gantry_transfer_info *const *)state.transfers.items;
-    return GANTRY_OK;
-}
-
-static void finish_operand(const gantry_operand *operand)
-{
-    operand_record *record = (operand_record *)operand;
-    if (record->location) {
-        record->abi.buffer = record->location->buffer;
-        record->abi.offset += record->location->offset;
-    }
-}
-
-static gantry_status measure_scratch(const step *next)
-{
-    device *target = next->device;
-    uint64_t bytes = 0;
-    gantry_status status = GANTRY_OK;
-    if (target->plugin->table.measure) {
-        device_lock(target);
-        status = device_result(target,
-                               target->plugin->table.measure(target->context, next->split, &bytes));
-        device_unlock(target);
-    }
-    uint64_t *scratch = &next->domain->working_bytes[SCRATCH_BUFFER];
-    *scratch = larger(*scratch, smaller(bytes, TOO_MANY_BYTES));
-    return status;
-}
-
-gantry_status finish_splits(planner *pass)
-{
-    for (size_t time = 0; time < pass->emitted.count; time++) {
-        const gantry_group *next = pass->emitted.items[time];
-        for (int i = 0; i < next->node_count; i++) {
-            for (int input = 0; input < next->nodes[i]->input_count; input++) {
-                finish_operand(next->nodes[i]->inputs[input]);
-            }
-            finish_operand(next->nodes[i]->output);
-        }
-    }
-    for (size_t i = 0; i < pass->variant->steps.count; i++) {
-        const step *next = pass->variant->steps.items[i];
-        TRY(next->split ? measure_scratch(next) : GANTRY_OK);
-    }
+    info->split_count = state.traffic.splits.count;
+    info->splits = (const gantry_split_info *const *)state.traffic.splits.items;
+    info->transfer_count = state.traffic.transfers.count;
+    info->transfers = (const gantry_transfer_info *const *)state.traffic.transfers.items;
+    info->node_count = state.nodes.count;
+    info->nodes = (const gantry_node_info *const *)state.nodes.items;
     return GANTRY_OK;
 }

@@ -40,7 +40,7 @@ void work_describe(const item *subject, size_t part, work *described)
     }
 }
 
-int packable_input(const gantry_value *value)
+int matrix_input(const gantry_value *value)
 {
     bool is_lookup = value->op == GANTRY_OP_GATHER && value->attributes->axis == 0;
     if (!is_lookup && value->op != GANTRY_OP_MATMUL) {
@@ -48,9 +48,16 @@ int packable_input(const gantry_value *value)
     }
     const gantry_value *matrix = value->inputs[!is_lookup];
     const gantry_tensor *tensor = matrix->root->tensor;
-    bool is_packable = tensor && block_format_of(tensor->info.dtype) && tensor->bytes &&
-                       matrix->view.rank == 2 && same_view(&matrix->view, &tensor->view);
-    return is_packable ? !is_lookup : -1;
+    bool is_matrix = tensor && tensor->bytes && matrix->view.rank == 2 &&
+                     same_view(&matrix->view, &tensor->view) && is_whole(matrix);
+    return is_matrix ? !is_lookup : -1;
+}
+
+int packable_input(const gantry_value *value)
+{
+    int input = matrix_input(value);
+    return input >= 0 && block_format_of(value->inputs[input]->root->tensor->info.dtype) ? input
+                                                                                         : -1;
 }
 
 bool work_as_rows(work *member, int64_t rows, int64_t columns)

@@ -76,11 +76,11 @@ gantry_status gantry_plan_set_size(gantry_plan *plan, const char *name, int64_t 
 {
     REQUIRE(plan);
     REQUIRE(name);
-    TRY(scheduler_enter(plan->scheduler));
-    return scheduler_leave(plan->scheduler, set_size(plan, name, value));
+    TRY(plan_enter(plan));
+    return plan_leave(plan, set_size(plan, name, value));
 }
 
-/* The old tensor's release callback runs after the call has left the scheduler. */
+/* The old tensor's release callback runs after the call has left the plan. */
 static gantry_tensor *exchange_tensor(port *subject, gantry_tensor *tensor)
 {
     gantry_tensor *previous = subject->tensor;
@@ -115,10 +115,9 @@ gantry_status gantry_plan_write(gantry_plan *plan, const char *input, const void
 {
     REQUIRE(plan);
     REQUIRE(input);
-    TRY(scheduler_enter(plan->scheduler));
+    TRY(plan_enter(plan));
     gantry_tensor *unbound = NULL;
-    gantry_status status =
-        scheduler_leave(plan->scheduler, write_input(plan, input, data, bytes, &unbound));
+    gantry_status status = plan_leave(plan, write_input(plan, input, data, bytes, &unbound));
     gantry_release(unbound);
     return status;
 }
@@ -162,10 +161,9 @@ gantry_status gantry_plan_bind(gantry_plan *plan, const char *name, gantry_tenso
 {
     REQUIRE(plan);
     REQUIRE(name);
-    TRY(scheduler_enter(plan->scheduler));
+    TRY(plan_enter(plan));
     gantry_tensor *unbound = NULL;
-    gantry_status status =
-        scheduler_leave(plan->scheduler, bind_tensor(plan, name, tensor, &unbound));
+    gantry_status status = plan_leave(plan, bind_tensor(plan, name, tensor, &unbound));
     gantry_release(unbound);
     return status;
 }
@@ -198,8 +196,8 @@ gantry_status gantry_plan_result(gantry_plan *plan, const char *output, const vo
     REQUIRE(plan);
     REQUIRE(output);
     REQUIRE(data);
-    TRY(scheduler_enter(plan->scheduler));
-    return scheduler_leave(plan->scheduler, find_result(plan, output, data, bytes));
+    TRY(plan_enter(plan));
+    return plan_leave(plan, find_result(plan, output, data, bytes));
 }
 
 static bool overlaps(const gantry_tensor *tensor, const void *start, uint64_t bytes)

@@ -1,31 +1,10 @@
-/* Runs a plan's steps in order. Work for one device is queued without waiting; the executor waits
- * when it turns to another device, and at the end. */
+/* One thread issues all steps in order, and waits only where the plan says. A device stays locked
+ * while it has work of this run, so that its deferred errors are this run's. */
+#include "core/run/execute.h"
+
 #include "core/run/data.h"
 
-typedef struct execution {
-    gantry_plan *plan;
-    device *active; /* locked, so that its deferred errors are this run's */
-    gantry_event latest;
-} execution;
-
-static gantry_status compile_variant(const gantry_plan *plan, const variant *chosen)
-{
-    for (size_t i = 0; i < chosen->steps.count; i++) {
-        step *next = chosen->steps.items[i];
-        device *target = next->device;
-        if (!next->split || next->is_compiled || !target->plugin->table.compile) {
-            continue;
-        }
-        trace_step(&plan->client.runtime->log, "compile a split on %s", target->name);
-        device_lock(target);
-        gantry_status status =
-            target->plugin->table.compile(target->context, next->split, &next->program);
-        device_unlock(target);
-        TRY(device_result(target, status));
-        next->is_compiled = true;
-    }
-    return GANTRY_OK;
-}
+#include <stdio.h>
 
 static gantry_status check_cancelled(const gantry_plan *plan)
 {
@@ -34,135 +13,153 @@ static gantry_status check_cancelled(const gantry_plan *plan)
                : GANTRY_OK;
 }
 
-static gantry_status run_split(execution *run, const step *next)
+static gantry_status drain(lane *user, gantry_status status)
 {
-    device *target = next->device;
-    const gantry_plugin *table = &target->plugin->table;
-    gantry_launch launch = {sizeof launch,
-                            next->domain->buffers,
-                            run->plan->sizes,
-                            &run->plan->cancel,
-                            {GANTRY_QUEUE_COMPUTE, 0}};
-    trace_step(&run->plan->client.runtime->log, "run a split on %s", target->name);
-    if (next->is_compiled) {
-        gantry_event done = {GANTRY_QUEUE_COMPUTE, 0};
-        TRY(device_result(target, table->launch(target->context, next->program, &launch, &done)));
-        run->latest = done.ticket ? done : run->latest;
+    for (int queue = 0; queue < 2; queue++) {
+        status = device_drain(user->device, user->latest[queue], status);
+        user->latest[queue].ticket = 0;
+    }
+    return status;
+}
+
+static gantry_status let_go(lane *user, gantry_status status)
+{
+    if (user->is_held) {
+        status = drain(user, status);
+        user->is_held = false;
+        device_unlock(user->device);
+    }
+    return status;
+}
+
+static gantry_status let_go_of_all(gantry_plan *plan, const lane *except, gantry_status status)
+{
+    for (lane *user = plan->body.lanes; user < plan->body.lanes + plan->body.lane_count; user++) {
+        status = user == except ? status : let_go(user, status);
+    }
+    return status;
+}
+
+/* Never blocks on one device while holding another, so runs cannot deadlock. */
+static gantry_status hold(gantry_plan *plan, lane *user)
+{
+    if (!user->is_held && !device_try_lock(user->device)) {
+        TRY(let_go_of_all(plan, NULL, GANTRY_OK));
+        device_lock(user->device);
+    }
+    user->is_held = true;
+    return GANTRY_OK;
+}
+
+static gantry_status await(const step *earlier)
+{
+    lane *user = earlier->lane;
+    if (!user->is_held) {
         return GANTRY_OK;
     }
-    /* Single nodes run outside the device's queues. */
-    TRY(device_wait(target, run->latest));
+    bool is_last = earlier->done.ticket == user->latest[earlier->queue].ticket;
+    return is_last ? let_go(user, GANTRY_OK) : device_wait(user->device, earlier->done);
+}
+
+static gantry_event event_before(const step *next)
+{
+    return next->after ? next->after->done : (gantry_event){GANTRY_QUEUE_COMPUTE, 0};
+}
+
+static gantry_status run_split(gantry_plan *plan, step *next)
+{
+    device *target = next->lane->device;
+    const gantry_plugin *table = &target->plugin->table;
+    gantry_launch launch = {sizeof launch, next->lane->domain->buffers, plan->sizes, &plan->cancel,
+                            event_before(next)};
+    trace_step(&plan->client.runtime->log, "run %s on %s", next->name, target->name);
+    plan->counters.splits++;
+    if (next->is_compiled) {
+        return device_result(target,
+                             table->launch(target->context, next->program, &launch, &next->done));
+    }
     for (size_t i = 0; i < next->split->group_count; i++) {
-        TRY(check_cancelled(run->plan));
+        TRY(check_cancelled(plan));
         TRY(device_result(target,
                           table->run(target->context, next->split->groups[i]->nodes[0], &launch)));
     }
     return GANTRY_OK;
 }
 
-static gantry_status run_transfer(execution *run, const step *next)
+static gantry_status run_transfer(gantry_plan *plan, step *next)
 {
     const transfer *what = &next->transfer;
-    view shape = at_current_sizes(run->plan, &what->shape);
+    view shape = at_current_sizes(plan, &what->shape);
     int64_t span = 1;
     for (int axis = 0; axis < shape.rank; axis++) {
         span += (shape.shape[axis] - 1) * shape.strides[axis];
     }
-    void *const *host_buffers = run->plan->body.domains[0].buffers;
+    const domain *host = &plan->body.domains[0];
     gantry_copy copy = {
         .struct_size = sizeof copy,
         .direction = what->direction,
-        .buffer = next->domain->buffers[what->remote->buffer],
+        .buffer = next->lane->domain->buffers[what->remote->buffer],
         .offset = what->remote->offset,
-        .host = (char *)host_buffers[what->host->buffer] + what->host->offset,
+        .host = (char *)host->buffers[what->host->buffer] + what->host->offset,
         .bytes = view_elements(NULL, &shape) ? (uint64_t)span * what->element_bytes : 0,
-        .queue = GANTRY_QUEUE_COMPUTE,
+        .queue = next->queue,
+        .after = event_before(next),
     };
-    return device_copy(next->device, &copy, &run->latest);
+    plan->counters.transfers++;
+    plan->counters.bytes_moved += copy.bytes;
+    const buffer *own = &host->working[HEAD_BUFFER];
+    if (!what->is_staged || (uintptr_t)copy.host - (uintptr_t)own->handle < own->bytes) {
+        return device_copy(next->lane->device, &copy, &next->done);
+    }
+    /* Staging uses the copy queue, and is over when it returns. */
+    copy.after =
+        next->queue == GANTRY_QUEUE_COMPUTE ? next->lane->latest[GANTRY_QUEUE_COMPUTE] : copy.after;
+    return staging_copy(&next->lane->stage, &copy);
 }
 
-/* Finishes the active device's work, and then takes `next`, unless something failed. */
-static gantry_status turn_to(execution *run, device *next, gantry_status status)
+static void record_time(const gantry_plan *plan, const step *next, uint64_t start)
 {
-    if (run->active) {
-        status = device_drain(run->active, run->latest, status);
-        device_unlock(run->active);
-    }
-    run->latest.ticket = 0;
-    run->active = status == GANTRY_OK ? next : NULL;
-    if (run->active) {
-        device_lock(run->active);
-    }
-    return status;
+    uint64_t end = nanoseconds();
+    double *seconds = next->lane->profile[!next->split];
+    seconds[0] += next->seconds;
+    seconds[1] += (double)(end - start) * 1e-9;
+    const char *name = next->lane->device->name;
+    bool outward = next->transfer.direction == GANTRY_TO_DEVICE;
+    char link[128];
+    snprintf(link, sizeof link, "%s to %s", outward ? "host" : name, outward ? name : "host");
+    profile_event(&plan->client.runtime->log, next->split ? name : link, next->name, start, end);
 }
 
-static gantry_status run_steps(execution *run)
+static gantry_status run_step(gantry_plan *plan, step *next)
 {
-    const list *steps = &run->plan->current->steps;
-    for (size_t i = 0; i < steps->count; i++) {
-        const step *next = steps->items[i];
-        TRY(next->device == run->active ? GANTRY_OK : turn_to(run, next->device, GANTRY_OK));
-        TRY(check_cancelled(run->plan));
-        TRY(next->split ? run_split(run, next) : run_transfer(run, next));
+    lane *user = next->lane;
+    for (size_t i = 0; i < next->waits.count; i++) {
+        TRY(await(next->waits.items[i]));
+    }
+    TRY(plan->options.parallel ? GANTRY_OK : let_go_of_all(plan, user, GANTRY_OK));
+    TRY(check_cancelled(plan));
+    TRY(hold(plan, user));
+    uint64_t start = plan->options.profile ? nanoseconds() : 0;
+    next->done = (gantry_event){next->queue, 0};
+    TRY(next->split ? run_split(plan, next) : run_transfer(plan, next));
+    /* Waiting for a step that queued nothing must still cover the steps before it. */
+    next->done = user->latest[next->queue] =
+        next->done.ticket ? next->done : user->latest[next->queue];
+    if (plan->options.profile || !device_is_asynchronous(user->device)) {
+        TRY(let_go(user, GANTRY_OK));
+    }
+    if (plan->options.profile) {
+        record_time(plan, next, start);
     }
     return GANTRY_OK;
 }
 
-static gantry_status run_plan(gantry_plan *plan)
+gantry_status execute_steps(gantry_plan *plan)
 {
-    const plan_body *body = &plan->body;
-    __atomic_store_n(&plan->cancel, 0, __ATOMIC_RELAXED);
-    TRY(data_before_run(plan));
-    for (size_t i = 0; i < body->states.count; i++) {
-        const resident *state = body->states.items[i];
-        if (state->is_spoiled) {
-            return FAIL(GANTRY_ERROR_STATE,
-                        "a failed run left state '%s' invalid; see gantry_scheduler_clear_state()",
-                        state->state);
-        }
-    }
-    TRY(compile_variant(plan, plan->current));
-    execution run = {.plan = plan};
-    gantry_status status = turn_to(&run, NULL, run_steps(&run));
-    if (status == GANTRY_OK) {
-        data_after_run(plan);
-    }
-    for (size_t i = 0; status != GANTRY_OK && i < body->written_states.count; i++) {
-        ((resident *)body->written_states.items[i])->is_spoiled = true;
-    }
-    return status;
-}
-
-gantry_status gantry_plan_run(gantry_plan *plan)
-{
-    REQUIRE(plan);
-    TRY(scheduler_enter(plan->scheduler));
-    return scheduler_leave(plan->scheduler, run_plan(plan));
-}
-
-void gantry_plan_cancel(gantry_plan *plan)
-{
-    if (plan) {
-        __atomic_store_n(&plan->cancel, 1, __ATOMIC_RELAXED);
-    }
-}
-
-gantry_status gantry_plan_reserve(gantry_plan *plan)
-{
-    REQUIRE(plan);
-    TRY(scheduler_enter(plan->scheduler));
+    const list *steps = &plan->current->steps;
     gantry_status status = GANTRY_OK;
-    for (size_t i = 0; i < plan->body.variants.count && status == GANTRY_OK; i++) {
-        status = compile_variant(plan, plan->body.variants.items[i]);
+    for (size_t i = 0; i < steps->count && status == GANTRY_OK; i++) {
+        status = run_step(plan, steps->items[i]);
     }
-    return scheduler_leave(plan->scheduler, status);
-}
-
-gantry_status gantry_plan_describe(gantry_plan *plan, const gantry_plan_info **info)
-{
-    REQUIRE(plan);
-    REQUIRE(info);
-    TRY(scheduler_enter(plan->scheduler));
-    *info = &plan->current->info;
-    return scheduler_leave(plan->scheduler, GANTRY_OK);
+    return let_go_of_all(plan, NULL, status);
 }

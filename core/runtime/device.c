@@ -1,5 +1,6 @@
 #include "core/runtime/device.h"
 
+#include "core/runtime/rates.h"
 #include "core/runtime/runtime.h"
 
 #include <gantry/layout.h>
@@ -16,6 +17,20 @@ static bool is_rate(double figure)
     return figure >= 0 && isfinite(figure);
 }
 
+static void share_account(device *added)
+{
+    const list *plugins = &added->plugin->runtime->plugins;
+    for (size_t i = 0; i < plugins->count; i++) {
+        const plugin *source = plugins->items[i];
+        for (size_t j = 0; j < source->devices.count; j++) {
+            const device *other = source->devices.items[j];
+            if (same_hardware(other, added)) {
+                added->own_pool.account = other->own_pool.account;
+            }
+        }
+    }
+}
+
 gantry_status device_add(plugin *source, const gantry_capabilities *capabilities, void *context)
 {
     REQUIRE(capabilities);
@@ -26,7 +41,8 @@ gantry_status device_add(plugin *source, const gantry_capabilities *capabilities
                     MOST_DEVICES);
     }
     if (!known.description || (unsigned)known.kind > GANTRY_DEVICE_SOFTWARE ||
-        !is_rate(known.flops) || !is_rate(known.bytes_per_second)) {
+        !is_rate(known.flops) || !is_rate(known.bytes_per_second) || !is_rate(known.half_flops) ||
+        !is_rate(known.int8_flops) || !is_rate(known.link_bytes_per_second)) {
         return FAIL(GANTRY_ERROR_DEVICE,
                     "a device needs a struct_size, a description, a known kind and finite rates");
     }
@@ -46,13 +62,18 @@ gantry_status device_add(plugin *source, const gantry_capabilities *capabilities
         .index = (int)source->devices.count,
         .context = context,
         .pool = source->table.allocate ? &added->own_pool : &runtime->host_pool,
-        .own_pool = {runtime, added, name, 0,
-                     known.largest_allocation ? known.largest_allocation : UINT64_MAX, 0},
+        .own_pool = {runtime, added, name, &added->own_account,
+                     known.largest_allocation ? known.largest_allocation : UINT64_MAX},
+        .own_account = {.budget = TOO_MANY_BYTES},
         .lock = PTHREAD_MUTEX_INITIALIZER,
     };
     for (const char *const *layout = known.layouts; layout && *layout; layout++) {
         added->reads_packed |= strcmp(*layout, GANTRY_LAYOUT_NAME) == 0;
     }
+    share_account(added);
+    pool_limit(&added->own_pool,
+               budget_for(runtime, source->name, added->index, known.memory_bytes));
+    rates_load(added);
     return list_append(&source->devices, &runtime->memory, added);
 }
 
@@ -78,6 +99,11 @@ void device_lock(device *target)
     pthread_mutex_lock(&target->lock);
 }
 
+bool device_try_lock(device *target)
+{
+    return pthread_mutex_trylock(&target->lock) == 0;
+}
+
 void device_unlock(device *target)
 {
     pthread_mutex_unlock(&target->lock);
@@ -100,10 +126,11 @@ gantry_status device_open(device *target)
         if (source->table.open) {
             status = device_result(target, source->table.open(target->context, &available));
         }
-        bool is_unknown = !available && !target->capabilities.memory_bytes;
-        target->own_pool.budget =
-            budget_for(source->runtime, source->name, target->index,
-                       smaller(is_unknown ? UINT64_MAX : available, TOO_MANY_BYTES - 1));
+        if (status == GANTRY_OK && available != target->capabilities.memory_bytes) {
+            /* What is free leaves out what Gantry holds through another API. */
+            pool_limit(&target->own_pool, smaller(available, TOO_MANY_BYTES) +
+                                              atomic_load(&target->own_pool.account->used));
+        }
         target->is_open = status == GANTRY_OK;
     }
     device_unlock(target);

@@ -14,8 +14,11 @@ struct device {
     int index;
     void *context;
     bool reads_packed;
-    pool *pool; /* its own, whose budget is known once it is open, or the host's */
+    gantry_rates rates; /* under the runtime's lock */
+    bool is_calibrated;
+    pool *pool; /* its own, whose budget may shrink when it opens, or the host's */
     pool own_pool;
+    account own_account;
     pthread_mutex_t lock; /* held for each call into the plugin, and until queued work is done */
     bool is_open;
 };
@@ -25,11 +28,19 @@ gantry_status device_add(plugin *source, const gantry_capabilities *capabilities
 bool device_is_fallback(const device *candidate);
 bool same_hardware(const device *a, const device *b);
 
+/* Whether the host can go on while it works. */
+static inline bool device_is_asynchronous(const device *candidate)
+{
+    return candidate->pool->owner && candidate->plugin->table.wait &&
+           candidate->plugin->table.launch;
+}
+
 /* Opens it, unless it is open. Takes its lock. */
 gantry_status device_open(device *target);
 void device_close(device *target);
 
 void device_lock(device *target);
+bool device_try_lock(device *target);
 void device_unlock(device *target);
 
 /* Passes on the result of a call into the plugin, with the device's name before a message. */

@@ -11,10 +11,10 @@
 /* From here on, host memory is mapped: it is zero without being touched, and goes back at once. */
 enum { MAPPED_BYTES = 256 << 10 };
 
-typedef struct budget {
+typedef struct device_budget {
     term device;
     uint64_t bytes;
-} budget;
+} device_budget;
 
 gantry_status budgets_read(gantry_runtime *runtime)
 {
@@ -24,7 +24,7 @@ gantry_status budgets_read(gantry_runtime *runtime)
         return OUT_OF_MEMORY();
     }
     for (char *amount; (amount = next_field(&rest, ","));) {
-        budget next;
+        device_budget next;
         char *name = strsep(&amount, "=");
         name = next_field(&name, "");
         amount = next_field(&amount, "");
@@ -42,8 +42,9 @@ gantry_status budgets_read(gantry_runtime *runtime)
 uint64_t budget_for(const gantry_runtime *runtime, const char *backend, int index,
                     uint64_t available)
 {
+    available = available ? smaller(available, TOO_MANY_BYTES - 1) : TOO_MANY_BYTES - 1;
     for (size_t i = 0; i < runtime->budgets.count; i++) {
-        const budget *limit = runtime->budgets.items[i];
+        const device_budget *limit = runtime->budgets.items[i];
         if (term_matches(&limit->device, backend, index)) {
             available = smaller(available, limit->bytes);
         }
@@ -51,23 +52,30 @@ uint64_t budget_for(const gantry_runtime *runtime, const char *backend, int inde
     return available;
 }
 
+void pool_limit(pool *memory, uint64_t budget)
+{
+    uint64_t known = atomic_load(&memory->account->budget);
+    while (budget < known &&
+           !atomic_compare_exchange_weak(&memory->account->budget, &known, budget)) {
+    }
+}
+
 uint64_t pool_room(const pool *memory)
 {
-    return memory->budget - atomic_load(&memory->used);
+    uint64_t budget = atomic_load(&memory->account->budget);
+    return budget - smaller(budget, atomic_load(&memory->account->used));
 }
 
 static gantry_status reserve(pool *from, uint64_t bytes)
 {
-    uint64_t used = atomic_load(&from->used);
-    do {
-        if (bytes > from->budget - used) {
-            return FAIL(GANTRY_ERROR_MEMORY,
-                        "cannot allocate %" PRIu64 " bytes on %s: %" PRIu64 " of its %" PRIu64
-                        " are free",
-                        bytes, from->name, from->budget - used, from->budget);
-        }
-    } while (!atomic_compare_exchange_weak(&from->used, &used, used + bytes));
-    return GANTRY_OK;
+    account *shared = from->account;
+    if (atomic_fetch_add(&shared->used, bytes) + bytes <= atomic_load(&shared->budget)) {
+        return GANTRY_OK;
+    }
+    atomic_fetch_sub(&shared->used, bytes);
+    return FAIL(GANTRY_ERROR_MEMORY,
+                "cannot allocate %" PRIu64 " bytes of memory on %s: %" PRIu64 " are available",
+                bytes, from->name, pool_room(from));
 }
 
 static gantry_status allocate_on_host(uint64_t bytes, void **address)
@@ -119,7 +127,7 @@ static gantry_status allocate(pool *from, device *pinner, uint64_t bytes, buffer
     if (status == GANTRY_OK) {
         *allocated = result;
     } else {
-        atomic_fetch_sub(&from->used, result.bytes);
+        atomic_fetch_sub(&from->account->used, result.bytes);
     }
     return status;
 }
@@ -155,6 +163,6 @@ void buffer_free(buffer *allocated)
     } else {
         munmap(allocated->handle, allocated->bytes);
     }
-    atomic_fetch_sub(&allocated->pool->used, allocated->bytes);
+    atomic_fetch_sub(&allocated->pool->account->used, allocated->bytes);
     *allocated = (buffer){0};
 }

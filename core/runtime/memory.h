@@ -11,14 +11,19 @@
 
 typedef struct device device;
 
+/* A budget and its use. The pools of a GPU that several APIs reach share one. */
+typedef struct account {
+    _Atomic uint64_t budget;
+    _Atomic uint64_t used;
+} account;
+
 /* The memory of one device, or of the host, which all devices without their own share. */
 typedef struct pool {
     gantry_runtime *runtime;
     device *owner; /* NULL for the host */
     const char *name;
-    uint64_t budget;
+    account *account;
     uint64_t largest_allocation;
-    _Atomic uint64_t used;
 } pool;
 
 typedef struct buffer {
@@ -31,16 +36,18 @@ typedef struct buffer {
 /* Parses GANTRY_MEMORY. */
 gantry_status budgets_read(gantry_runtime *runtime);
 
-/* The lower of `available` and the budget that GANTRY_MEMORY gives the device. */
+/* The lower of `available`, unless that is 0 for unknown, and the budget that GANTRY_MEMORY gives
+ * the device. */
 uint64_t budget_for(const gantry_runtime *runtime, const char *backend, int index,
                     uint64_t available);
 
+void pool_limit(pool *memory, uint64_t budget);
 uint64_t pool_room(const pool *memory);
 
 /* Host memory starts as zeros, unless it is pinned. These two take the device's lock. */
 gantry_status buffer_allocate(pool *from, uint64_t bytes, buffer *allocated);
 
-/* Host memory that `reader` copies quickly, if it offers any; `reader` may be NULL. */
+/* Host memory that `reader` copies quickly, if it offers any. With no reader, as above. */
 gantry_status buffer_allocate_pinned(pool *host, device *reader, uint64_t bytes, buffer *allocated);
 
 /* Does nothing to a zeroed buffer. */

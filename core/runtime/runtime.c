@@ -1,5 +1,6 @@
 #include "core/runtime/runtime.h"
 
+#include <limits.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -119,13 +120,30 @@ static void destroy_runtime(void *object)
 
 static gantry_status choose_threads(gantry_runtime *runtime)
 {
-    const char *text = settings_value(&runtime->settings, NULL, "THREADS");
     runtime->threads = (int)smaller((uint64_t)runtime->topology.default_threads, MOST_THREADS);
-    if (text && (!parse_count(text, MOST_THREADS, &runtime->threads) || !runtime->threads)) {
-        return FAIL(GANTRY_ERROR_SETTING, "GANTRY_THREADS is \"%s\"; use a number from 1 to %d",
-                    text, MOST_THREADS);
-    }
+    TRY(settings_count(&runtime->settings, "THREADS", MOST_THREADS, &runtime->threads));
     return team_create(&runtime->topology, runtime->threads, &runtime->team);
+}
+
+static gantry_status choose_scheduling(gantry_runtime *runtime)
+{
+    static const char *const strategies[] = {"auto",       "preferred", "balanced", "locality",
+                                             "throughput", "latency",   NULL};
+    static const char *const levels[] = {"none", "basic", "standard", "aggressive", NULL};
+    int strategy = GANTRY_STRATEGY_AUTO;
+    int level = GANTRY_LEVEL_STANDARD;
+    int batch = 0;
+    TRY(settings_choice(&runtime->settings, "STRATEGY", strategies, &strategy));
+    TRY(settings_choice(&runtime->settings, "OPTIMIZE", levels, &level));
+    TRY(settings_count(&runtime->settings, "OFFLOAD_MIN_BATCH", INT_MAX, &batch));
+    runtime->scheduling = (gantry_scheduler_options){.struct_size = sizeof runtime->scheduling,
+                                                     .strategy = (gantry_strategy)strategy,
+                                                     .level = (gantry_level)level,
+                                                     .offload_min_batch = batch,
+                                                     .parallel = true,
+                                                     .overlap = true,
+                                                     .profile = runtime->log.profile != NULL};
+    return GANTRY_OK;
 }
 
 static gantry_status choose_cache_folder(gantry_runtime *runtime)
@@ -165,14 +183,14 @@ static gantry_status set_up(gantry_runtime *runtime, const gantry_runtime_option
                         &runtime->memory, &runtime->backends));
     TRY(budgets_read(runtime));
     TRY(choose_cache_folder(runtime));
+    TRY(choose_scheduling(runtime));
 
     trace_step(&runtime->log, "probe topology");
     TRY(topology_probe(&runtime->topology));
     TRY(choose_threads(runtime));
-    uint64_t memory =
-        runtime->topology.memory_bytes ? runtime->topology.memory_bytes : TOO_MANY_BYTES - 1;
-    runtime->host_pool = (pool){
-        runtime, NULL, "host", budget_for(runtime, FALLBACK_BACKEND, 0, memory), UINT64_MAX, 0};
+    runtime->host_account.budget =
+        budget_for(runtime, FALLBACK_BACKEND, 0, runtime->topology.memory_bytes);
+    runtime->host_pool = (pool){runtime, NULL, "host", &runtime->host_account, UINT64_MAX};
 
     TRY(plugins_load(runtime));
     TRY(settings_check_overrides(&runtime->settings));
@@ -184,9 +202,8 @@ gantry_status gantry_runtime_create(const gantry_runtime_options *options, gantr
 {
     const gantry_runtime_options defaults = {.struct_size = sizeof defaults};
     REQUIRE(runtime);
-    if (options && options->struct_size < sizeof defaults) {
-        return FAIL(GANTRY_ERROR_ARGUMENT, "gantry_runtime_options' struct_size is not set");
-    }
+    options = options ? options : &defaults;
+    REQUIRE_SIZED(options);
     gantry_runtime *created = handle_create(sizeof *created, destroy_runtime);
     if (!created) {
         return OUT_OF_MEMORY();
@@ -194,7 +211,7 @@ gantry_status gantry_runtime_create(const gantry_runtime_options *options, gantr
     created->process = getpid();
     pthread_rwlock_init(&created->gate, NULL);
     pthread_mutex_init(&created->lock, NULL);
-    gantry_status status = set_up(created, options ? options : &defaults);
+    gantry_status status = set_up(created, options);
     if (status == GANTRY_OK) {
         *runtime = created;
     } else {

@@ -37,7 +37,9 @@ struct gantry_runtime {
     const char *cache_folder;
     const char *plugin_folders; /* for messages */
     selection backends;
+    gantry_scheduler_options scheduling; /* the defaults */
     list budgets;
+    account host_account;
     pool host_pool;
     list plugins;
     client *newest_client;

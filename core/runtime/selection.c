@@ -209,3 +209,17 @@ gantry_status selection_resolve(gantry_runtime *runtime, const selection *chosen
     *devices = found;
     return GANTRY_OK;
 }
+
+gantry_status selection_find(gantry_runtime *runtime, const char *name, device **found)
+{
+    char text[64];
+    term named;
+    if (snprintf(text, sizeof text, "%s", name) >= (int)sizeof text || !term_parse(text, &named)) {
+        return FAIL(GANTRY_ERROR_ARGUMENT, "\"%s\" is not the name of a device, such as cuda:0",
+                    name);
+    }
+    named.index = named.index == EVERY_DEVICE ? 0 : named.index;
+    TRY(check_present(runtime, "the caller", &named));
+    *found = plugin_find(runtime, named.backend)->devices.items[named.index];
+    return GANTRY_OK;
+}

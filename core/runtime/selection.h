@@ -4,6 +4,8 @@
 
 #include "core/base/arena.h"
 
+struct device;
+
 #define FALLBACK_BACKEND "cpu"
 
 enum { EVERY_DEVICE = -1 };
@@ -36,5 +38,8 @@ bool selection_allows(const selection *chosen, const char *backend, int index);
  * only the plugins that it must. */
 gantry_status selection_resolve(gantry_runtime *runtime, const selection *chosen, arena *memory,
                                 list *devices);
+
+/* The one device that a caller's text names; a backend alone means its first. */
+gantry_status selection_find(gantry_runtime *runtime, const char *name, struct device **found);
 
 #endif

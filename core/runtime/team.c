@@ -1,6 +1,6 @@
 #include "core/runtime/team.h"
 
-#include "core/base/arena.h"
+#include "core/base/log.h"
 #include "core/base/status.h"
 
 #include <pthread.h>
@@ -10,7 +10,6 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 enum {
     CACHE_LINE = 128, /* two lines, since processors fetch them in pairs */
@@ -47,13 +46,6 @@ struct team {
     pthread_cond_t loop_finished;
     member members[];
 };
-
-static uint64_t nanoseconds(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000000000U + (uint64_t)now.tv_nsec;
-}
 
 /* Spins until `*word` equals `value`, or differs from it; false if it is time to sleep instead. */
 static bool spin(const atomic_size_t *word, size_t value, bool until_equal, bool may_yield)
@@ -149,8 +141,7 @@ static void *work(void *argument)
     }
 }
 
-/* If the system refuses a thread, the others do its share. */
-static void start_workers(team *workers)
+bool thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument)
 {
     /* The host program's signals are not for our threads, but faults of their own are. */
     sigset_t blocked;
@@ -160,15 +151,24 @@ static void start_workers(team *workers)
     sigdelset(&blocked, SIGBUS);
     sigdelset(&blocked, SIGPROF);
     pthread_sigmask(SIG_BLOCK, &blocked, &previous);
+    bool started = pthread_create(thread, NULL, run, argument) == 0;
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    if (started) {
+        pthread_setname_np(*thread, name);
+    }
+    return started;
+}
+
+/* If the system refuses a thread, the others do its share. */
+static void start_workers(team *workers)
+{
     for (workers->started = 1; workers->started < workers->size; workers->started++) {
         member *next = &workers->members[workers->started];
         next->team = workers;
-        if (pthread_create(&next->thread, NULL, work, next) != 0) {
+        if (!thread_start(&next->thread, "gantry-worker", work, next)) {
             break;
         }
-        pthread_setname_np(next->thread, "gantry-worker");
     }
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
 }
 
 static void announce(team *workers)

@@ -9,6 +9,8 @@
 
 #include <gantry/plugin.h>
 
+#include <pthread.h>
+
 typedef struct team team;
 
 /* `threads` counts the caller. Workers start with the first loop. */
@@ -20,5 +22,8 @@ void team_run(team *workers, size_t count, gantry_task *task, void *context);
 /* Joins the workers; later loops run on their caller, until the team is passed to free(). NULL is
  * ignored. */
 void team_stop(team *workers);
+
+/* Starts a thread that takes none of the host program's signals. */
+bool thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument);
 
 #endif

@@ -7,8 +7,8 @@
  * Handles.  gantry_release() frees any handle, in any order and from any thread. A handle keeps
  *           alive what it needs.
  * Threads.  Runtimes and tensors may be shared freely, and so may a graph that is no longer being
- *           built. Calls on one scheduler and its plans take turns; separate schedulers are
- *           independent.
+ *           built. Calls on one plan take turns, and so do runs that use one scheduler's state;
+ *           all else may go on at once.
  * Structs.  They start with their size and grow only at the end. Enum values never change. */
 #ifndef GANTRY_GANTRY_H
 #define GANTRY_GANTRY_H
@@ -172,6 +172,16 @@ typedef enum gantry_device_kind {
     GANTRY_DEVICE_SOFTWARE = 4 /* a GPU API on the CPU; used only when named */
 } gantry_device_kind;
 
+typedef enum gantry_op_class {
+    GANTRY_CLASS_ELEMENTWISE = 0,
+    GANTRY_CLASS_REDUCTION = 1,
+    GANTRY_CLASS_MEMORY = 2,
+    GANTRY_CLASS_MATMUL = 3,
+    GANTRY_CLASS_ATTENTION = 4
+} gantry_op_class;
+
+#define GANTRY_CLASS_LIMIT 16 /* every class is below this */
+
 /* What a device can do. A figure that is unknown is 0. */
 typedef struct gantry_capabilities {
     size_t struct_size;
@@ -187,6 +197,14 @@ typedef struct gantry_capabilities {
     double flops;               /* f32 operations a second */
     uint64_t dtypes;            /* a set of GANTRY_DTYPE_BIT; 0 leaves it to `supports` alone */
     const char *const *layouts; /* NULL-terminated names of the packed layouts that it reads */
+    const char *driver;         /* its version, so that a calibration ends with it; or NULL */
+    double half_flops;          /* in a matmul at 16-bit precision */
+    double int8_flops;
+    double link_bytes_per_second; /* to and from pinned host memory */
+    /* A bit for each op class that the figures hold for; others count as ten times slower. */
+    uint32_t specializations;
+    /* For each op class, the least batch that pays for moving weights from the host. */
+    uint32_t offload_min_batch[GANTRY_CLASS_LIMIT];
 } gantry_capabilities;
 
 typedef struct gantry_device_info {
@@ -227,6 +245,39 @@ typedef struct gantry_runtime_info {
 /* Probes every plugin. The result is valid until shutdown. */
 GANTRY_API gantry_status gantry_runtime_describe(gantry_runtime *runtime,
                                                  const gantry_runtime_info **info);
+
+/* What the planner takes a device's speed to be. */
+typedef struct gantry_rates {
+    size_t struct_size;
+    double bytes_per_second;
+    double flops; /* outside matmul and attention */
+    double exact_flops;
+    double half_flops;
+    double int8_flops;
+    double attention_flops;
+    double group_seconds; /* the least that a group of ops takes */
+    double link_bytes_per_second;
+    double link_seconds; /* the least that a transfer takes */
+} gantry_rates;
+
+/* Measures a device for some seconds, and stores the result in the cache folder. Plans made from
+ * now on use it, in later processes too. The caller sets `rates->struct_size`. */
+GANTRY_API gantry_status gantry_runtime_calibrate(gantry_runtime *runtime, const char *device,
+                                                  gantry_rates *rates);
+
+typedef struct gantry_link_test {
+    size_t struct_size;
+    const char *from; /* a device, or "host" */
+    const char *to;
+    uint64_t bytes;
+    int iterations;
+    /* Results. */
+    double seconds;           /* of the quickest iteration */
+    int64_t first_wrong_byte; /* -1 if all arrived */
+} gantry_link_test;
+
+/* Sends a pattern that never repeats, staged through the host, and checks what arrives. */
+GANTRY_API gantry_status gantry_runtime_test_link(gantry_runtime *runtime, gantry_link_test *test);
 
 /* ---- Ops ---- */
 
@@ -285,14 +336,6 @@ typedef enum gantry_op {
 } gantry_op;
 
 #define GANTRY_OP_LIMIT 128 /* every op is below this */
-
-typedef enum gantry_op_class {
-    GANTRY_CLASS_ELEMENTWISE = 0,
-    GANTRY_CLASS_REDUCTION = 1,
-    GANTRY_CLASS_MEMORY = 2,
-    GANTRY_CLASS_MATMUL = 3,
-    GANTRY_CLASS_ATTENTION = 4
-} gantry_op_class;
 
 typedef struct gantry_op_info {
     size_t struct_size;
@@ -473,6 +516,67 @@ GANTRY_API gantry_value *gantry_attention(gantry_graph *graph, gantry_value *que
 GANTRY_API gantry_status gantry_scheduler_create(gantry_runtime *runtime, const char *devices,
                                                  gantry_scheduler **scheduler);
 
+/* Its devices, best first; valid until its end. Probes the plugins that it may use. */
+GANTRY_API gantry_status gantry_scheduler_devices(gantry_scheduler *scheduler, size_t *count,
+                                                  const char *const **names);
+
+/* What a plan minimizes. */
+typedef enum gantry_strategy {
+    GANTRY_STRATEGY_AUTO = 0,       /* estimated time; a stated order of devices is obeyed */
+    GANTRY_STRATEGY_PREFERRED = 1,  /* the same, obeying gantry_scheduler_prefer() */
+    GANTRY_STRATEGY_BALANCED = 2,   /* the spread of compute time over the devices */
+    GANTRY_STRATEGY_LOCALITY = 3,   /* bytes moved */
+    GANTRY_STRATEGY_THROUGHPUT = 4, /* the slowest stage, with runs pipelined */
+    GANTRY_STRATEGY_LATENCY = 5     /* the end of one run, with branches in parallel */
+} gantry_strategy;
+
+typedef enum gantry_level {
+    GANTRY_LEVEL_NONE = 0,      /* a split for each op, and nothing is reused */
+    GANTRY_LEVEL_BASIC = 1,     /* merged splits, and each transfer once */
+    GANTRY_LEVEL_STANDARD = 2,  /* also fusion, reuse of memory, and copies behind compute */
+    GANTRY_LEVEL_AGGRESSIVE = 3 /* also a search for a better placement */
+} gantry_level;
+
+typedef struct gantry_scheduler_options {
+    size_t struct_size;
+    gantry_strategy strategy;
+    gantry_level level;
+    int64_t offload_min_batch; /* 0 leaves it to each device */
+    bool parallel;             /* independent splits run at the same time on different devices */
+    bool overlap;              /* weights that are streamed are copied while earlier ops run */
+    bool profile;              /* each step runs alone and is timed; later plans learn from it */
+} gantry_scheduler_options;
+
+/* Get the options, whose defaults come from the settings, change some, and set them. Like pins,
+ * preferences and shards, they apply to the plans made afterwards. */
+GANTRY_API gantry_status gantry_scheduler_get_options(gantry_scheduler *scheduler,
+                                                      gantry_scheduler_options *options);
+GANTRY_API gantry_status gantry_scheduler_set_options(gantry_scheduler *scheduler,
+                                                      const gantry_scheduler_options *options);
+
+/* Makes an op run on a device, or a constant or state live there; planning fails if it cannot. A
+ * NULL device removes the pin or shard. Until then the scheduler keeps the value's graph alive. */
+GANTRY_API gantry_status gantry_scheduler_pin(gantry_scheduler *scheduler,
+                                              const gantry_value *value, const char *device);
+
+/* Cuts a row-major constant matrix by rows, so that each device holds and multiplies its share. */
+GANTRY_API gantry_status gantry_scheduler_shard(gantry_scheduler *scheduler,
+                                                const gantry_value *weights, size_t count,
+                                                const char *const *devices, const double *shares);
+
+/* For the preferred strategy. `pattern` is a glob on the names of ops and of their constants and
+ * state, or a class, as "class:attention". The latest match whose device can run the op wins. */
+GANTRY_API gantry_status gantry_scheduler_prefer(gantry_scheduler *scheduler, const char *pattern,
+                                                 const char *device);
+
+/* Loads the constants of a worst-case graph and sets aside its working memory. Plans that need no
+ * more, one at a time, then allocate no tensor memory. */
+GANTRY_API gantry_status gantry_scheduler_reserve(gantry_scheduler *scheduler,
+                                                  const gantry_graph *graph);
+
+/* Gives up what was reserved, forgets what profiles taught, and clears the state. Pins stay. */
+GANTRY_API gantry_status gantry_scheduler_reset(gantry_scheduler *scheduler);
+
 /* Sets all state to zeros. State that a failed run wrote is unusable until then. */
 GANTRY_API gantry_status gantry_scheduler_clear_state(gantry_scheduler *scheduler);
 
@@ -499,6 +603,14 @@ GANTRY_API gantry_status gantry_plan_bind(gantry_plan *plan, const char *name,
 /* Returns when the outputs are in host memory. */
 GANTRY_API gantry_status gantry_plan_run(gantry_plan *plan);
 
+/* Runs on a thread of its own; other calls on the plan wait for the run's end. Several plans of one
+ * graph, started in turn, keep the stages of a pipeline busy. */
+GANTRY_API gantry_status gantry_plan_start(gantry_plan *plan);
+
+/* The result of the run that was started, or GANTRY_ERROR_TIMEOUT if it is still going. A negative
+ * timeout never ends. */
+GANTRY_API gantry_status gantry_plan_wait(gantry_plan *plan, double timeout_seconds);
+
 /* Makes a run in progress on another thread end early, with GANTRY_ERROR_CANCELLED. */
 GANTRY_API void gantry_plan_cancel(gantry_plan *plan);
 
@@ -514,7 +626,18 @@ typedef struct gantry_split_info {
     size_t node_count;
     size_t group_count; /* after fusion */
     double estimated_seconds;
+    size_t dependency_count;
+    const size_t *dependencies; /* the splits whose results it reads */
+    bool parallel;              /* by estimate, it runs beside a split on another device */
 } gantry_split_info;
+
+typedef struct gantry_node_info {
+    size_t struct_size;
+    const char *name; /* perhaps empty */
+    const char *op;
+    const char *reason;
+    size_t split;
+} gantry_node_info;
 
 typedef struct gantry_transfer_info {
     size_t struct_size;
@@ -523,6 +646,7 @@ typedef struct gantry_transfer_info {
     const char *value;
     uint64_t bytes;      /* at the variant's bounds */
     size_t before_split; /* the split count, if it comes after the last */
+    double estimated_seconds;
 } gantry_transfer_info;
 
 typedef struct gantry_memory_info {
@@ -542,10 +666,28 @@ typedef struct gantry_plan_info {
     size_t memory_count;
     const gantry_memory_info *const *memories;
     double estimated_seconds;
+    uint64_t bytes_moved;
+    size_t pipeline_depth; /* how many runs, of as many plans, keep its devices busy */
+    size_t node_count;
+    const gantry_node_info *const *nodes;
 } gantry_plan_info;
 
 /* What one run does at the current sizes. Valid until the plan's end. */
 GANTRY_API gantry_status gantry_plan_describe(gantry_plan *plan, const gantry_plan_info **info);
+
+/* The device that computes a value at the current sizes, or where it lives, which may be "host". */
+GANTRY_API gantry_status gantry_plan_locate(gantry_plan *plan, const gantry_value *value,
+                                            const char **device);
+
+typedef struct gantry_counters {
+    size_t struct_size;
+    size_t splits;
+    size_t transfers;
+    uint64_t bytes_moved;
+} gantry_counters;
+
+/* What the latest run did. The caller sets `counters->struct_size`. */
+GANTRY_API gantry_status gantry_plan_counters(gantry_plan *plan, gantry_counters *counters);
 
 #ifdef __cplusplus
 }

@@ -4,6 +4,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 gantry_status try_runtime(const char *const *settings, gantry_runtime **runtime)
 {
@@ -45,6 +46,18 @@ const gantry_plan_info *plan_info(gantry_plan *plan)
     const gantry_plan_info *info = NULL;
     ck_assert_ok(gantry_plan_describe(plan, &info));
     return info;
+}
+
+const gantry_memory_info *memory_on(gantry_plan *plan, const char *device)
+{
+    const gantry_plan_info *info = plan_info(plan);
+    for (size_t i = 0; i < info->memory_count; i++) {
+        if (strcmp(info->memories[i]->device, device) == 0) {
+            return info->memories[i];
+        }
+    }
+    ck_abort_msg("the plan has no memory on %s", device);
+    return NULL;
 }
 
 const float *float_result(gantry_plan *plan, const char *name, size_t count)

@@ -12,6 +12,8 @@
         __VA_ARGS__                                                                                \
     }
 #define SETTINGS(...) ((const char *const[]){__VA_ARGS__, NULL})
+#define UNARY(op, x) gantry_unary(graph, GANTRY_OP_##op, x)
+#define BINARY(op, a, b) gantry_binary(graph, GANTRY_OP_##op, a, b)
 #define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
 
 /* Sees the mock plugins, and leaves out the bundled GPU plugins, whose devices vary. */
@@ -24,6 +26,7 @@ gantry_graph *new_graph(void);
 gantry_plan *new_plan(const char *const *settings, gantry_graph *graph);
 
 const gantry_plan_info *plan_info(gantry_plan *plan);
+const gantry_memory_info *memory_on(gantry_plan *plan, const char *device);
 const float *float_result(gantry_plan *plan, const char *name, size_t count);
 
 /* Seeded, from -1 to 1. */

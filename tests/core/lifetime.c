@@ -253,32 +253,17 @@ START_TEST(threads_share_a_runtime_until_it_shuts_down)
 }
 END_TEST
 
-static atomic_bool run_ended;
-
-static void *keep_cancelling(void *plan)
+START_TEST(shutdown_waits_for_a_run_in_the_background)
 {
-    while (!run_ended) {
-        gantry_plan_cancel(plan);
-        usleep(100);
-    }
-    return NULL;
-}
-
-START_TEST(a_run_can_be_cancelled)
-{
-    gantry_graph *graph = new_graph();
-    gantry_value *x = gantry_iota(graph, GANTRY_F32, 1 << 20);
-    for (int i = 0; i < 20000; i++) {
-        x = gantry_unary(graph, GANTRY_OP_SIN, x);
-    }
-    gantry_output(graph, "y", x);
-    gantry_plan *plan = new_plan(SETTINGS("GANTRY_BACKENDS=cpu"), graph);
-    pthread_t canceller;
-    ck_assert_int_eq(pthread_create(&canceller, NULL, keep_cancelling, plan), 0);
-    ck_assert_fails(gantry_plan_run(plan), GANTRY_ERROR_CANCELLED, "cancelled");
-    run_ended = true;
-    pthread_join(canceller, NULL);
-    gantry_release(plan);
+    setenv("GANTRY_TRACE", test_path("trace"), 1);
+    void *handles[HANDLES] = {new_runtime(SETTINGS(TWO_DEVICES))};
+    ck_assert_ok(do_job(handles));
+    ck_assert_ok(gantry_plan_start(handles[PLAN]));
+    gantry_runtime_shutdown(handles[RUNTIME]);
+    const char *trace = read_text(test_path("trace"));
+    ck_assert_int_eq(occurrences(trace, "run split 0"), 2);
+    ck_assert_ptr_null(strstr(strstr(trace, "shut down"), "run split"));
+    release_from(handles, RUNTIME);
 }
 END_TEST
 
@@ -310,7 +295,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, each_failed_plugin_call_is_a_status);
     tcase_add_test(tests, a_reserved_plan_neither_allocates_nor_compiles);
     tcase_add_test(tests, threads_share_a_runtime_until_it_shuts_down);
-    tcase_add_test(tests, a_run_can_be_cancelled);
+    tcase_add_test(tests, shutdown_waits_for_a_run_in_the_background);
     tcase_add_test(tests, a_forked_child_gets_an_error_and_can_start_afresh);
     return suite;
 }

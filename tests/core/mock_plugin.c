@@ -116,11 +116,12 @@ static gantry_status add_devices(mock *self)
                     : kinds[i] == 'i' ? GANTRY_DEVICE_INTEGRATED_GPU
                                       : GANTRY_DEVICE_SOFTWARE,
             .api_rank = MOCK_RANK,
-            .uuid = {1, i},
+            .uuid = {(uint8_t)number_setting(host, "MAKE", 1), i},
             .memory_bytes = 1 << 30,
             .largest_allocation = (uint64_t)number_setting(host, "LARGEST", 0),
-            .bytes_per_second = 1e12,
-            .flops = 1e13,
+            .bytes_per_second = 1e9 * (double)number_setting(host, "SPEED", 1000),
+            .flops = 1e10 * (double)number_setting(host, "SPEED", 1000),
+            .specializations = (uint32_t)number_setting(host, "CLASSES", 0),
             .layouts = number_setting(host, "PACKED", 1) ? layouts : NULL};
         self->devices[i].owner = self;
         gantry_status status = host->add_device(host, &capabilities, &self->devices[i]);
@@ -321,6 +322,10 @@ static gantry_status perform(const mock *self, const job *work)
     char *data = ((const allocation *)work->copy.buffer)->data + work->copy.offset;
     bool inward = work->copy.direction == GANTRY_TO_DEVICE;
     memcpy(inward ? data : work->copy.host, inward ? work->copy.host : data, work->copy.bytes);
+    uint64_t dropped = (uint64_t)number_setting(self->host, "DROP_FROM", -1) - work->copy.offset;
+    if (inward && dropped < work->copy.bytes) {
+        memset(data + dropped, 0, work->copy.bytes - dropped);
+    }
     return GANTRY_OK;
 }
 
@@ -346,12 +351,16 @@ static gantry_status wait_for(void *context, gantry_event event, uint64_t timeou
 const gantry_plugin *gantry_plugin_entry(uint32_t abi_major, uint32_t abi_minor)
 {
     static const char *const settings[] = {
-        "DEVICES", "a letter for each device: g, i or s; anything else fails the probe",
-        "REFUSE",  "the numbers of the ops that it does not support",
-        "PACKED",  "0 if it reads no packed layout",
-        "FUSE",    "0 if it turns down every group",
-        "LARGEST", "its largest allocation",
-        "FAIL_AT", "the call that fails, counted from 1",
+        "DEVICES",   "a letter for each device: g, i or s; anything else fails the probe",
+        "REFUSE",    "the numbers of the ops that it does not support",
+        "PACKED",    "0 if it reads no packed layout",
+        "FUSE",      "0 if it turns down every group",
+        "LARGEST",   "its largest allocation",
+        "SPEED",     "its bandwidth in GB/s, to which its FLOP/s are proportional",
+        "CLASSES",   "its specializations",
+        "MAKE",      "devices of different makes are different cards",
+        "DROP_FROM", "uploads write zeros from this offset on, as some drivers do",
+        "FAIL_AT",   "the call that fails, counted from 1",
         NULL};
     static const gantry_plugin table = {
         .struct_size = sizeof table,

@@ -5,9 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define UNARY(op, x) gantry_unary(graph, GANTRY_OP_##op, x)
-#define BINARY(op, a, b) gantry_binary(graph, GANTRY_OP_##op, a, b)
-
 /* The mock takes ops by their numbers, which the ABI fixes. */
 #define REFUSE_EXP "GANTRY_MOCK_REFUSE=7"
 #define REFUSE_SOFTMAX "GANTRY_MOCK_REFUSE=112"
@@ -18,18 +15,6 @@ enum { WIDTH = 128, ROWS = 64, MATRIX_BYTES = WIDTH * WIDTH * 4, VALUE_BYTES = R
 static gantry_value *matrix_input(gantry_graph *graph)
 {
     return gantry_input(graph, "x", GANTRY_F32, SHAPE(ROWS, WIDTH));
-}
-
-static const gantry_memory_info *memory_on(gantry_plan *plan, const char *device)
-{
-    const gantry_plan_info *info = plan_info(plan);
-    for (size_t i = 0; i < info->memory_count; i++) {
-        if (strcmp(info->memories[i]->device, device) == 0) {
-            return info->memories[i];
-        }
-    }
-    ck_abort_msg("the plan has no memory on %s", device);
-    return NULL;
 }
 
 START_TEST(an_unsupported_op_goes_to_the_next_device_and_values_cross_once)
@@ -131,9 +116,10 @@ END_TEST
 
 START_TEST(a_budget_holds_for_weights_and_working_memory_together)
 {
-    gantry_plan *plan = new_plan(
-        SETTINGS("GANTRY_BACKENDS=mock", "GANTRY_THREADS=1", "GANTRY_MEMORY=Mock:0 = 2 MiB"),
-        layers(40));
+    gantry_plan *plan =
+        new_plan(SETTINGS("GANTRY_BACKENDS=mock", "GANTRY_THREADS=1",
+                          "GANTRY_MEMORY=Mock:0 = 2 MiB", "GANTRY_OFFLOAD_MIN_BATCH=100"),
+                 layers(40));
     ck_assert_str_eq(split_devices(plan), "mock:0 cpu:0");
     ck_assert_ptr_nonnull(strstr(plan_info(plan)->splits[1]->reason, "mock:0 has no room"));
     const gantry_memory_info *device = memory_on(plan, "mock:0");

@@ -4,10 +4,8 @@
 
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
-
-#define UNARY(op, x) gantry_unary(graph, GANTRY_OP_##op, x)
-#define BINARY(op, a, b) gantry_binary(graph, GANTRY_OP_##op, a, b)
 
 static void fail_on_failure(void *context, const conform_result *result)
 {
@@ -105,11 +103,25 @@ START_TEST(random_graphs_give_the_same_results_on_any_mix_of_devices)
     char refusals[2][256];
     gantry_plan *plain = new_plan(SETTINGS("GANTRY_BACKENDS=mock,-cpu", "GANTRY_MOCK_FUSE=0"),
                                   random_graph((uint64_t)_i));
+    static const char *const strategies[] = {"auto",       "auto",    "balanced", "locality",
+                                             "throughput", "latency", "preferred"};
+    static const char *const levels[] = {"standard", "none", "standard", "basic", "aggressive"};
+    setenv("GANTRY_STRATEGY", strategies[_i % COUNT(strategies)], 1);
+    setenv("GANTRY_OPTIMIZE", levels[_i % COUNT(levels)], 1);
+    setenv("GANTRY_BACKENDS",
+           _i % 8 == 0 ? "cpu"
+           : _i % 2    ? "mock,twin"
+                       : "-cuda,-opencl,-vulkan,-broken",
+           1);
+    setenv("GANTRY_PREFER", _i % 8 ? "class:matmul=twin,class:reduction=cpu" : "", 1);
+    setenv("GANTRY_MEMORY", pick(&seed, 2) ? "" : "mock=450k,twin=500k", 1);
+    setenv("GANTRY_OFFLOAD_MIN_BATCH", pick(&seed, 2) ? "" : "2", 1);
+    setenv("GANTRY_MOCK_LARGEST", pick(&seed, 4) ? "" : "400000", 1);
+    /* Slow devices make a split of its own worthwhile for little work. */
+    setenv("GANTRY_MOCK_SPEED", pick(&seed, 2) ? "" : "1", 1);
+    setenv("GANTRY_TWIN_SPEED", pick(&seed, 2) ? "" : "1", 1);
     gantry_plan *mixed =
-        new_plan(SETTINGS(_i % 4 ? "GANTRY_BACKENDS=mock,twin" : "GANTRY_BACKENDS=cpu",
-                          "GANTRY_TWIN_DEVICES=g", "GANTRY_TWIN_PACKED=0",
-                          _i % 3 ? "GANTRY_MEMORY=" : "GANTRY_MEMORY=mock=600k",
-                          _i % 5 ? "GANTRY_MOCK_LARGEST=" : "GANTRY_MOCK_LARGEST=400000",
+        new_plan(SETTINGS("GANTRY_TWIN_DEVICES=g", "GANTRY_TWIN_MAKE=2", "GANTRY_TWIN_PACKED=0",
                           random_refusals("MOCK", &seed, refusals[0]),
                           random_refusals("TWIN", &seed, refusals[1])),
                  random_graph((uint64_t)_i));
@@ -257,7 +269,7 @@ Suite *test_suite(void)
     Suite *suite;
     TCase *tests = new_suite("running", &suite);
     tcase_add_loop_test(tests, a_device_with_its_own_memory_conforms, 0, 2);
-    tcase_add_loop_test(tests, random_graphs_give_the_same_results_on_any_mix_of_devices, 0, 60);
+    tcase_add_loop_test(tests, random_graphs_give_the_same_results_on_any_mix_of_devices, 0, 140);
     tcase_add_loop_test(tests, old_versions_of_a_state_keep_their_meaning, 0, 2);
     tcase_add_loop_test(tests, state_is_shared_by_plans_and_spoiled_by_a_failed_run, 0, 2);
     tcase_add_loop_test(tests, bound_tensors_may_be_strided_or_share_memory, 0, 2);
