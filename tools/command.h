@@ -36,15 +36,17 @@ typedef struct invocation {
 
 typedef struct command {
     const char *name;
-    const char *operands; /* their names, a space apart */
+    const char *operands; /* their names, a space apart; in brackets if all may be left out */
     const char *summary;
     gantry_status (*run)(invocation *call);
 } command;
 
 gantry_status run_bench(invocation *call);
+gantry_status run_calibrate(invocation *call);
 gantry_status run_conform(invocation *call);
 gantry_status run_devices(invocation *call);
 gantry_status run_generate(invocation *call);
+gantry_status run_links(invocation *call);
 gantry_status run_plan(invocation *call);
 gantry_status run_random_model(invocation *call);
 gantry_status run_settings(invocation *call);

@@ -8,6 +8,8 @@ static const command commands[] = {
     {"generate", "MODEL", "Continue a text with a language model.", run_generate},
     {"bench", "MODEL", "Measure a language model's tokens a second.", run_bench},
     {"plan", "MODEL", "Show where a model runs, why, and what it moves.", run_plan},
+    {"calibrate", "", "Measure the selected devices, for better plans.", run_calibrate},
+    {"links", "[FROM TO]", "Test and time the copies between devices.", run_links},
     {"conform", "DEVICE", "Check every op on a device against float64.", run_conform},
     {"random-model", "FILE", "Write a GGUF model with seeded random weights.", run_random_model},
     {NULL, NULL, NULL, NULL},
@@ -17,7 +19,7 @@ static gantry_status show_commands(void)
 {
     printf("Usage: gantry COMMAND [OPTION...]\n\nCommands:\n");
     for (const command *entry = commands; entry->name != NULL; entry++) {
-        printf("  %-12s %-7s %s\n", entry->name, entry->operands, entry->summary);
+        printf("  %-12s %-9s %s\n", entry->name, entry->operands, entry->summary);
     }
     printf("\nMODEL is a GGUF file or a Hugging Face folder.\n"
            "'gantry COMMAND --help' lists a command's options; 'gantry --version' the version.\n");

@@ -96,7 +96,8 @@ static gantry_status take_operands(invocation *call)
     if (call->argument_count - optind > wanted) {
         return gantry_fail(WRONG_USAGE, "unexpected argument '%s'", call->operands[wanted]);
     }
-    if (call->argument_count - optind < wanted) {
+    bool may_be_left_out = *names == '[' && call->argument_count == optind;
+    if (call->argument_count - optind < wanted && !may_be_left_out) {
         return gantry_fail(WRONG_USAGE, "%s needs %s", call->command->name, names);
     }
     return GANTRY_OK;

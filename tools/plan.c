@@ -1,29 +1,48 @@
 #include "tools/command.h"
 
-static void print_transfers(const gantry_plan_info *info, size_t before_split)
+/* Prints those from `*next` on that come before a split. */
+static void print_transfers(const gantry_plan_info *info, size_t before_split, size_t *next)
 {
-    for (size_t i = 0; i < info->transfer_count; i++) {
-        const gantry_transfer_info *transfer = info->transfers[i];
-        if (transfer->before_split == before_split) {
-            print_line(stdout, "  copy %s, %s, from %s to %s\n", transfer->value,
-                       show_bytes(transfer->bytes).text, transfer->from, transfer->to);
-        }
+    for (; *next < info->transfer_count && info->transfers[*next]->before_split == before_split;
+         ++*next) {
+        const gantry_transfer_info *transfer = info->transfers[*next];
+        print_line(stdout, "%9.3f ms  copy %s, %s, from %s to %s\n",
+                   transfer->estimated_seconds * 1e3, transfer->value,
+                   show_bytes(transfer->bytes).text, transfer->from, transfer->to);
     }
 }
 
-static void print_plan(const gantry_plan_info *info, const gantry_model_info *model, int64_t batch)
+static void print_split(const gantry_plan_info *info, size_t index)
+{
+    const gantry_split_info *split = info->splits[index];
+    printf("%9.3f ms  split %zu", split->estimated_seconds * 1e3, index);
+    for (size_t i = 0; i < split->dependency_count; i++) {
+        printf("%s%zu", i ? ", " : " after ", split->dependencies[i]);
+    }
+    print_line(stdout, "%s: run %zu ops in %zu groups on %s: %s\n",
+               split->parallel ? " (in parallel)" : "", split->node_count, split->group_count,
+               split->device, split->reason);
+}
+
+static void print_plan(const gantry_plan_info *info, const gantry_model_info *model, int64_t batch,
+                       bool nodes)
 {
     printf("Model: %s, %" PRId64 " layers, %.1f M parameters, %s\n", model->architecture,
            model->layers, (double)model->parameters * 1e-6, show_bytes(model->weight_bytes).text);
     printf("Each run, at a batch of %" PRId64 " (estimate: %.3f ms):\n", batch,
            info->estimated_seconds * 1e3);
-    for (size_t i = 0; i < info->split_count; i++) {
-        const gantry_split_info *split = info->splits[i];
-        print_transfers(info, i);
-        print_line(stdout, "  run %zu ops in %zu groups on %s: %s\n", split->node_count,
-                   split->group_count, split->device, split->reason);
+    size_t transfer = 0;
+    for (size_t i = 0, node = 0; i < info->split_count; i++) {
+        print_transfers(info, i, &transfer);
+        print_split(info, i);
+        for (; nodes && node < info->node_count && info->nodes[node]->split == i; node++) {
+            print_line(stdout, "%16s%s %s: %s\n", "", info->nodes[node]->op,
+                       info->nodes[node]->name, info->nodes[node]->reason);
+        }
     }
-    print_transfers(info, info->split_count);
+    print_transfers(info, info->split_count, &transfer);
+    printf("Splits: %zu, transfers: %zu, moved: %s, pipeline depth: %zu\n", info->split_count,
+           info->transfer_count, show_bytes(info->bytes_moved).text, info->pipeline_depth);
     printf("Memory:\n");
     for (size_t i = 0; i < info->memory_count; i++) {
         const gantry_memory_info *memory = info->memories[i];
@@ -50,45 +69,64 @@ static void print_label(const char *text)
     printf("\\n");
 }
 
-/* The splits form a chain from the inputs to the outputs, with the transfers on its edges. */
+/* Splits point to those that read their results, and each has a note of the copies before it. */
 static void print_dot(const gantry_plan_info *info)
 {
-    printf("digraph plan {\n  node [shape=box];\n  step0 [label=\"inputs\", shape=oval];\n");
-    for (size_t step = 0; step <= info->split_count; step++) {
-        printf("  step%zu [label=\"", step + 1);
-        if (step < info->split_count) {
-            print_label(info->splits[step]->device);
-            print_label(info->splits[step]->reason);
-            printf("%zu ops in %zu groups\"];\n", info->splits[step]->node_count,
-                   info->splits[step]->group_count);
-        } else {
-            printf("outputs\", shape=oval];\n");
-        }
-        printf("  step%zu -> step%zu [label=\"", step, step + 1);
-        for (size_t i = 0; i < info->transfer_count; i++) {
-            if (info->transfers[i]->before_split == step) {
-                printf("%s: ", show_bytes(info->transfers[i]->bytes).text);
-                print_label(info->transfers[i]->value);
+    printf("digraph plan {\n  node [shape=box];\n");
+    for (size_t index = 0, next = 0; index <= info->split_count; index++) {
+        printf("  split%zu [label=\"", index);
+        if (index < info->split_count) {
+            const gantry_split_info *split = info->splits[index];
+            print_label(split->device);
+            print_label(split->reason);
+            printf("%zu ops in %zu groups\"];\n", split->node_count, split->group_count);
+            for (size_t i = 0; i < split->dependency_count; i++) {
+                printf("  split%zu -> split%zu;\n", split->dependencies[i], index);
             }
+        } else {
+            printf("outputs\", shape=oval];\n  split%zu -> split%zu;\n", index ? index - 1 : 0,
+                   index);
         }
-        printf("\"];\n");
+        if (next < info->transfer_count && info->transfers[next]->before_split == index) {
+            printf("  copies%zu -> split%zu [style=dashed];\n  copies%zu [shape=note, label=\"",
+                   index, index, index);
+            for (; next < info->transfer_count && info->transfers[next]->before_split == index;
+                 next++) {
+                printf("%s to %s: ", show_bytes(info->transfers[next]->bytes).text,
+                       info->transfers[next]->to);
+                print_label(info->transfers[next]->value);
+            }
+            printf("\"];\n");
+        }
     }
     printf("}\n");
 }
 
 static json_t *split_json(const gantry_split_info *split)
 {
-    return json_pack("{so so sI sI sf}", "device", json_text(split->device), "reason",
+    json_t *dependencies = json_array();
+    for (size_t i = 0; i < split->dependency_count; i++) {
+        json_add(&dependencies, json_integer((json_int_t)split->dependencies[i]));
+    }
+    return json_pack("{so so sI sI sf so sb}", "device", json_text(split->device), "reason",
                      json_text(split->reason), "nodes", (json_int_t)split->node_count, "groups",
-                     (json_int_t)split->group_count, "estimated_seconds", split->estimated_seconds);
+                     (json_int_t)split->group_count, "estimated_seconds", split->estimated_seconds,
+                     "dependencies", dependencies, "parallel", split->parallel);
+}
+
+static json_t *node_json(const gantry_plan_info *info, const gantry_node_info *node)
+{
+    return json_pack("{so ss so so sI}", "name", json_text(node->name), "op", node->op, "device",
+                     json_text(info->splits[node->split]->device), "reason",
+                     json_text(node->reason), "split", (json_int_t)node->split);
 }
 
 static json_t *transfer_json(const gantry_transfer_info *transfer)
 {
-    return json_pack("{so so sI so sI}", "from", json_text(transfer->from), "to",
+    return json_pack("{so so sI so sI sf}", "from", json_text(transfer->from), "to",
                      json_text(transfer->to), "bytes", (json_int_t)transfer->bytes, "value",
-                     json_text(transfer->value), "before_split",
-                     (json_int_t)transfer->before_split);
+                     json_text(transfer->value), "before_split", (json_int_t)transfer->before_split,
+                     "estimated_seconds", transfer->estimated_seconds);
 }
 
 static json_t *memory_json(const gantry_memory_info *memory)
@@ -113,8 +151,14 @@ static json_t *plan_json(const gantry_plan_info *info)
     for (size_t i = 0; i < info->memory_count; i++) {
         json_add(&memories, memory_json(info->memories[i]));
     }
-    return json_pack("{so so so sf}", "splits", splits, "transfers", transfers, "memory", memories,
-                     "estimated_seconds", info->estimated_seconds);
+    json_t *nodes = json_array();
+    for (size_t i = 0; i < info->node_count; i++) {
+        json_add(&nodes, node_json(info, info->nodes[i]));
+    }
+    return json_pack("{so so so sf sI sI so}", "splits", splits, "transfers", transfers, "memory",
+                     memories, "estimated_seconds", info->estimated_seconds, "bytes_moved",
+                     (json_int_t)info->bytes_moved, "pipeline_depth",
+                     (json_int_t)info->pipeline_depth, "nodes", nodes);
 }
 
 gantry_status run_plan(invocation *call)
@@ -122,9 +166,11 @@ gantry_status run_plan(invocation *call)
     int64_t batch = 1;
     int64_t context = GANTRY_DEFAULT_CONTEXT;
     bool dot = false;
+    bool nodes = false;
     const command_option options[] = {
         {"batch", "N", "tokens in the run (default: 1)", TOKEN_COUNT(&batch, 1)},
         {"context", "N", "tokens that the cache holds (default: 4096)", TOKEN_COUNT(&context, 1)},
+        {"nodes", NULL, "list each op, and why it is on its device", .flag = &nodes},
         {"dot", NULL, "print a graph for Graphviz", .flag = &dot},
         {0},
     };
@@ -148,7 +194,7 @@ gantry_status run_plan(invocation *call)
     if (dot) {
         print_dot(info);
     } else {
-        print_plan(info, gantry_model_describe(call->model), batch);
+        print_plan(info, gantry_model_describe(call->model), batch, nodes);
     }
     return GANTRY_OK;
 }
