@@ -182,6 +182,13 @@ typedef enum gantry_op_class {
 
 #define GANTRY_CLASS_LIMIT 16 /* every class is below this */
 
+/* How data goes from one device's memory to another's. */
+typedef enum gantry_transport {
+    GANTRY_TRANSPORT_STAGING = 0,   /* through the host; every device has it */
+    GANTRY_TRANSPORT_OPAQUE_FD = 1, /* memory that the APIs of one GPU share by file descriptor */
+    GANTRY_TRANSPORT_PEER = 2       /* between the devices of one plugin */
+} gantry_transport;
+
 /* What a device can do. A figure that is unknown is 0. */
 typedef struct gantry_capabilities {
     size_t struct_size;
@@ -205,6 +212,8 @@ typedef struct gantry_capabilities {
     uint32_t specializations;
     /* For each op class, the least batch that pays for moving weights from the host. */
     uint32_t offload_min_batch[GANTRY_CLASS_LIMIT];
+    uint32_t exports; /* a bit for each direct transport that it can send by */
+    uint32_t imports;
 } gantry_capabilities;
 
 typedef struct gantry_device_info {

@@ -156,7 +156,11 @@ typedef struct gantry_launch {
     gantry_event after;   /* start no sooner than this */
 } gantry_launch;
 
-typedef enum gantry_direction { GANTRY_TO_DEVICE = 0, GANTRY_TO_HOST = 1 } gantry_direction;
+typedef enum gantry_direction {
+    GANTRY_TO_DEVICE = 0,
+    GANTRY_TO_HOST = 1,
+    GANTRY_WITHIN_DEVICE = 2 /* only for a device that exports or imports */
+} gantry_direction;
 
 typedef struct gantry_copy {
     size_t struct_size;
@@ -168,12 +172,27 @@ typedef struct gantry_copy {
     uint64_t bytes;
     gantry_queue queue;
     gantry_event after;
+    void *source; /* within the device, this buffer takes the place of `host` */
+    uint64_t source_offset;
 } gantry_copy;
 
 typedef enum gantry_memory_kind {
     GANTRY_MEMORY_DEVICE = 0,
-    GANTRY_MEMORY_PINNED = 1 /* host memory that copies quickly; the handle is its address */
+    GANTRY_MEMORY_PINNED = 1,   /* host memory that copies quickly; the handle is its address */
+    GANTRY_MEMORY_EXPORTED = 2, /* these two are only ever freed */
+    GANTRY_MEMORY_IMPORTED = 3
 } gantry_memory_kind;
+
+/* Memory of one device that another can copy from. The exporter copies into it, the host waits for
+ * that, and then the importer copies out of it. The importer frees its buffer first. */
+typedef struct gantry_shared_memory {
+    size_t struct_size;
+    gantry_transport transport;
+    uint64_t bytes; /* the exporter may round this up */
+    int fd;         /* OPAQUE_FD: a dedicated allocation; an import that succeeds takes it over */
+    void *device;   /* PEER: the exporter and its buffer, which the core fills in */
+    void *buffer;
+} gantry_shared_memory;
 
 static inline int64_t gantry_operand_extent(const gantry_operand *operand, int axis,
                                             const int64_t *sizes)
@@ -290,6 +309,12 @@ typedef struct gantry_plugin {
     /* Asynchronous work. Returns GANTRY_ERROR_TIMEOUT if the event is not reached in time, and
      * otherwise, once, the first error of the work up to it. */
     gantry_status (*wait)(void *device, gantry_event event, uint64_t timeout_ns);
+
+    /* Direct transports, as the capabilities list them. Exporting allocates. Either may answer
+     * GANTRY_ERROR_UNSUPPORTED; the core then stages, as it does if a test pattern arrives wrong.
+     */
+    gantry_status (*export_memory)(void *device, gantry_shared_memory *shared, void **buffer);
+    gantry_status (*import_memory)(void *device, const gantry_shared_memory *shared, void **buffer);
 } gantry_plugin;
 
 /* The one exported function. It gets the host's ABI version, touches no driver, and returns a table
