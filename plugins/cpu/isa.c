@@ -49,10 +49,10 @@ static bool has_avx512(void)
 /* The best comes first. */
 static const cpu_isa isas[] = {
 #ifdef __x86_64__
-    {"avx512", has_avx512, cpu_add_kernels_avx512, 64},
-    {"avx2", has_avx2, cpu_add_kernels_avx2, 32},
+    {"avx512", has_avx512, cpu_add_kernels_avx512, 56, 176},
+    {"avx2", has_avx2, cpu_add_kernels_avx2, 28, 56},
 #endif
-    {"baseline", always, cpu_add_kernels_baseline, 8}};
+    {"baseline", always, cpu_add_kernels_baseline, 8, 6}};
 
 gantry_status cpu_choose_isa(const gantry_host *host, const cpu_isa **isa)
 {

@@ -8,7 +8,9 @@ typedef struct cpu_isa {
     const char *name;
     bool (*available)(void);
     void (*add_kernels)(cpu_kernels *kernels);
-    int flops_per_cycle; /* of a typical core, in f32 */
+    /* What a typical core's matmul does in a cycle. */
+    int f32_flops;
+    int int8_flops;
 } cpu_isa;
 
 /* The one that the ISA setting names, or else the best that the processor has. */

@@ -7,7 +7,7 @@ enum {
     /* Multiplications that are worth handing to another thread. */
     ITEM_WORK = 1 << 15,
     /* More items let the members finish closer together, but one that changes hands has not been
-       fetched ahead. That matters when there are few rows to multiply it with. */
+     * fetched ahead. That matters when there are few rows to multiply it with. */
     ITEMS_PER_THREAD = 32,
     ITEMS_PER_THREAD_FOR_FEW_ROWS = 4,
     FEW_ROWS = 8,

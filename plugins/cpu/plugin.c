@@ -38,19 +38,22 @@ static gantry_status probe(const gantry_host *host, void **state)
     isa->add_kernels(&device->kernels);
     snprintf(device->description, sizeof device->description, "%.128s (%s)", host->processor,
              isa->name);
+    double cycles = CYCLES_PER_SECOND * host->threads;
     double bandwidth = CORE_BYTES_PER_SECOND * host->threads;
-    gantry_capabilities capabilities = {
-        .struct_size = sizeof capabilities,
-        .description = device->description,
-        .kind = GANTRY_DEVICE_CPU,
-        .memory_bytes = host->memory_bytes,
-        .largest_allocation = host->memory_bytes,
-        .compute_units = (uint32_t)host->threads,
-        .bytes_per_second =
-            bandwidth < SOCKET_BYTES_PER_SECOND ? bandwidth : SOCKET_BYTES_PER_SECOND,
-        .flops = CYCLES_PER_SECOND * isa->flops_per_cycle * host->threads,
-        .dtypes = GANTRY_DTYPES_DENSE,
-        .layouts = layouts};
+    gantry_capabilities capabilities = {.struct_size = sizeof capabilities,
+                                        .description = device->description,
+                                        .kind = GANTRY_DEVICE_CPU,
+                                        .memory_bytes = host->memory_bytes,
+                                        .largest_allocation = host->memory_bytes,
+                                        .compute_units = (uint32_t)host->threads,
+                                        .bytes_per_second = bandwidth < SOCKET_BYTES_PER_SECOND
+                                                                ? bandwidth
+                                                                : SOCKET_BYTES_PER_SECOND,
+                                        .flops = cycles * isa->f32_flops,
+                                        .half_flops = cycles * isa->f32_flops,
+                                        .int8_flops = cycles * isa->int8_flops,
+                                        .dtypes = GANTRY_DTYPES_DENSE,
+                                        .layouts = layouts};
     status = host->add_device(host, &capabilities, device);
     if (status != GANTRY_OK) {
         free(device);

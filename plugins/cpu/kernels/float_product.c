@@ -22,7 +22,7 @@ typedef struct block {
     int64_t start;
     int64_t depth;
     cpu_lookahead next;
-    int64_t fetching_rows; /* that have fetched all of it by their end */
+    int64_t fetching_rows; /* the strips after this many rows have nothing left to fetch */
 } block;
 
 /* Up to LANES elements, `stride` apart, followed by zeros. */

@@ -116,7 +116,7 @@ typedef struct strip {
     int64_t units;
     float *out;
     int64_t out_stride;
-    uintptr_t ahead; /* in the weights of the next columns */
+    uintptr_t ahead; /* in the weights of the next columns; see cpu_lookahead */
     int64_t lines;   /* to fetch from there for each unit */
 } strip;
 
