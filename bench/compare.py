@@ -48,7 +48,9 @@ def run(*command: object) -> Finished:
         seconds = time.monotonic() - start
         if child.returncode != 0:
             errors.seek(0)
-            sys.exit(f"{words[0]} failed:\n{errors.read().decode(errors='replace')[-2000:]}")
+            sys.exit(
+                f"{words[0]} failed:\n{errors.read().decode(errors='replace')[-2000:]}"
+            )
     return Finished(output, seconds, usage.ru_maxrss * 1024)
 
 
@@ -62,7 +64,9 @@ def print_rates(label: str, rounds: list[list[float]]) -> None:
     cells = [f"{median(ours):.1f}"]
     for theirs in others:
         ratio = median(a / b for a, b in zip(ours, theirs, strict=True))
-        cells.append("" if math.isnan(ratio) else f"{median(theirs):.1f} ({ratio:.2f}x)")
+        cells.append(
+            "" if math.isnan(ratio) else f"{median(theirs):.1f} ({ratio:.2f}x)"
+        )
     print_row(label, *cells)
 
 
@@ -83,18 +87,36 @@ class Benchmark:
         gantry = self.build / "gantry"
         prompt = ",".join(str(token % 256) for token in range(self.prefill))
         first = run(gantry, "generate", model, "--tokens", prompt, "-n", 1)
-        options = f"--prefill {self.prefill} --decode {self.decode} --depth {self.depth}"
-        rates = json.loads(run(gantry, "bench", model, *options.split(), "-r", 1, "--json").output)
+        options = (
+            f"--prefill {self.prefill} --decode {self.decode} --depth {self.depth}"
+        )
+        rates = json.loads(
+            run(gantry, "bench", model, *options.split(), "-r", 1, "--json").output
+        )
         prefill, decode = rates["prefill_tokens_per_s"], rates["decode_tokens_per_s"]
         return Figures(prefill, decode, first.seconds, first.peak_bytes)
 
     def time_peer(self, peer: list[str], model: Path, threads: int) -> Figures:
-        command = [*peer, "-m", model, "-t", threads, "-o", "json", "-r", 1, "-p", self.prefill]
+        command = [
+            *peer,
+            "-m",
+            model,
+            "-t",
+            threads,
+            "-o",
+            "json",
+            "-r",
+            1,
+            "-p",
+            self.prefill,
+        ]
         depth = ["-d", self.depth] if self.depth else []
         tests = json.loads(run(*command, "-n", self.decode, *depth).output)
         prefill = next(test["avg_ts"] for test in tests if test["n_prompt"])
         decode = next(test["avg_ts"] for test in tests if test["n_gen"])
-        usage = subprocess.run([peer[0], "--help"], capture_output=True, text=True, check=False)
+        usage = subprocess.run(
+            [*peer, "--help"], capture_output=True, text=True, check=False
+        )
         cold = ["--no-warmup"] if "--no-warmup" in usage.stdout else ["--warmup", "0"]
         first = run(*command, "-n", 0, *cold)
         return Figures(prefill, decode, first.seconds, first.peak_bytes)
@@ -106,19 +128,31 @@ class Benchmark:
         quantized = facts["weight_bytes"] < 2 * facts["parameters"]
         peak = limits.get("int8_ops_per_s" if quantized else "f32_ops_per_s", math.nan)
         limit = Figures(
-            peak / 2 / facts["layer_parameters"], limits["read_bytes_per_s"] / facts["weight_bytes"]
+            peak / 2 / facts["layer_parameters"],
+            limits["read_bytes_per_s"] / facts["weight_bytes"],
         )
         threads = int(limits["threads"])
-        return [ours, *(self.time_peer(peer, model, threads) for peer in self.peers), limit]
+        return [
+            ours,
+            *(self.time_peer(peer, model, threads) for peer in self.peers),
+            limit,
+        ]
 
     def compare_model(self, model: Path) -> None:
         facts = self.probe("model", model)
         megabytes = facts["weight_bytes"] / MEGABYTE
         print(f"\n{model}: {megabytes:.0f} MB of weights, depth {self.depth}")
-        print_row("", "Gantry", *(f"peer {i + 1}" for i in range(len(self.peers))), "limit")
+        print_row(
+            "", "Gantry", *(f"peer {i + 1}" for i in range(len(self.peers))), "limit"
+        )
         rounds = [self.time_round(model, facts) for _ in range(self.rounds)]
-        print_rates(f"prefill {self.prefill}, tokens/s", [[f.prefill for f in r] for r in rounds])
-        print_rates(f"decode {self.decode}, tokens/s", [[f.decode for f in r] for r in rounds])
+        print_rates(
+            f"prefill {self.prefill}, tokens/s",
+            [[f.prefill for f in r] for r in rounds],
+        )
+        print_rates(
+            f"decode {self.decode}, tokens/s", [[f.decode for f in r] for r in rounds]
+        )
         programs = list(zip(*rounds, strict=True))[:-1]
         seconds = (median(f.first_token_seconds for f in runs) for runs in programs)
         print_row("first token, s", *(f"{value:.2f}" for value in seconds))
@@ -138,13 +172,22 @@ class Benchmark:
             ("plan 1,000 nodes, ms", "plan_1000_s", 1e-3, None),
             ("plan 10,000 nodes, ms", "plan_10000_s", 1e-3, None),
             ("plan 100,000 nodes, ms", "plan_100000_s", 1e-3, None),
-            ("8 ops on 16M floats, ms", "eight_ops_s", 1e-3, ours["eight_ops_bytes"] / read),
+            (
+                "8 ops on 16M floats, ms",
+                "eight_ops_s",
+                1e-3,
+                ours["eight_ops_bytes"] / read,
+            ),
             ("matmul 1024, GFLOP/s", "matmul_ops_per_s", 1e9, flops),
             ("256 matmuls of 64, GFLOP/s", "batched_matmul_ops_per_s", 1e9, flops),
             ("sum down columns, GB/s", "sum_down_bytes_per_s", 1e9, read),
             ("sum across rows, GB/s", "sum_across_bytes_per_s", 1e9, read),
         ]:
-            print_row(label, f"{ours[name] / unit:.1f}", f"{limit / unit:.1f}" if limit else "")
+            print_row(
+                label,
+                f"{ours[name] / unit:.1f}",
+                f"{limit / unit:.1f}" if limit else "",
+            )
 
 
 def positive(text: str) -> int:
@@ -156,7 +199,9 @@ def positive(text: str) -> int:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", type=Path, metavar="MODEL")
-    parser.add_argument("--build", type=Path, default=Path("build"), help="default: build")
+    parser.add_argument(
+        "--build", type=Path, default=Path("build"), help="default: build"
+    )
     parser.add_argument(
         "--peer",
         action="append",
@@ -167,11 +212,20 @@ def main() -> None:
     )
     parser.add_argument("--prefill", type=positive, default=512, help="default: 512")
     parser.add_argument("--decode", type=positive, default=32, help="default: 32")
-    parser.add_argument("--depth", type=int, default=0, help="tokens in the cache; default: 0")
-    parser.add_argument("--rounds", type=positive, default=3, help="for the medians; default: 3")
+    parser.add_argument(
+        "--depth", type=int, default=0, help="tokens in the cache; default: 0"
+    )
+    parser.add_argument(
+        "--rounds", type=positive, default=3, help="for the medians; default: 3"
+    )
     args = parser.parse_args()
     benchmark = Benchmark(
-        args.build.resolve(), args.peer, args.prefill, args.decode, args.depth, args.rounds
+        args.build.resolve(),
+        args.peer,
+        args.prefill,
+        args.decode,
+        args.depth,
+        args.rounds,
     )
     for number, peer in enumerate(benchmark.peers, 1):
         print(f"peer {number}: {shlex.join(peer)}")
