@@ -63,6 +63,7 @@ typedef struct gpu_target {
     int64_t shared_bytes;
     bool has_f64;
     bool has_library;
+    bool overlaps_kernels; /* a kernel starts, and may prefetch, while earlier ones run */
     /* The API's own kernels. These may be NULL, and give false for work that they leave alone. */
     bool (*lower_product)(gpu_list *list, const gpu_product *product);
     bool (*lower_attention)(gpu_list *list, const gantry_node *node);
@@ -71,6 +72,7 @@ typedef struct gpu_target {
 struct gpu_list {
     const gpu_target *target;
     const gantry_split *split;
+    size_t group;          /* the one being lowered */
     bool measuring;        /* only the scratch is wanted */
     bool failed;           /* out of memory */
     uint64_t scratch_used; /* by the current group */

@@ -1,8 +1,8 @@
 /* Decides what the generator takes, and hands each group to the code for its kind. */
 #include "lower.h"
 
-/* Beside the expression's: the input, the norm's weights, and one for each anchor. */
-enum { PRODUCT_ARGUMENTS = 2 + GANTRY_GROUP_MAX_ANCHORS };
+/* Beside the expression's: the input, the norm's weights, the next group's, and each anchor's. */
+enum { PRODUCT_ARGUMENTS = 3 + GANTRY_GROUP_MAX_ANCHORS };
 
 /* Kernels count columns and a tile's bytes in 32 bits. */
 #define MOST_PACKED_COLUMNS (INT64_C(1) << 24)
@@ -86,6 +86,7 @@ static void lower_group(gpu_list *list, const gantry_group *group)
 static void lower_split(gpu_list *list)
 {
     for (size_t i = 0; i < list->split->group_count && !list->failed; i++) {
+        list->group = i;
         list->scratch_used = 0;
         lower_group(list, list->split->groups[i]);
     }

@@ -70,7 +70,8 @@ static bool lower_fused(gpu_list *list, const gantry_group *group, const gantry_
     if (!describe_product(group, norm, &product)) {
         return false;
     }
-    return (product.rows <= 1 && gpu_lower_matvec(list, &product)) ||
+    /* With packed weights, a matvec's second row finds them in the cache. */
+    return (product.rows <= (product.packed ? 2 : 1) && gpu_lower_matvec(list, &product)) ||
            (target->lower_product && target->lower_product(list, &product)) ||
            (product.rows <= MATVEC_ROWS && gpu_lower_matvec(list, &product));
 }

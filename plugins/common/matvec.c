@@ -7,6 +7,15 @@ enum { TEAM = 32, PARTS = GANTRY_GROUP_MAX_ANCHORS };
 /* Along a row, as step_packed.kernel and step_dense.kernel take them. */
 enum { PACKED_STEP_COLUMNS = 8 * GANTRY_UNIT_COLUMNS, DENSE_STEP_BYTES = 2 * TEAM * 16 };
 
+/* Chosen by measurement on an H100; the last three are for one compute unit. */
+enum {
+    SAMPLE_BYTES = 1024,
+    MOST_THREADS = 512,
+    RESIDENT_BLOCKS = 2,
+    RESIDENT_THREADS = RESIDENT_BLOCKS * MOST_THREADS,
+    BRIEF_BYTES = 16 << 10
+};
+
 /* Tables have one entry for each part. */
 typedef struct matvec {
     const gpu_product *product;
@@ -41,11 +50,11 @@ static bool pair_rows(matvec *self, int part, const gantry_node *rope)
     return agrees && (interleaved ? width % 2 == 0 : width == 2 * pairs && pairs % partner == 0);
 }
 
-static int64_t slot_bytes(const matvec *self, const gantry_operand *weights)
+static int64_t tile_bytes(const gantry_operand *weights, int64_t rows)
 {
-    int64_t columns = self->product->columns;
+    int64_t columns = weights->shape[weights->rank - 1];
     return weights->layout ? (int64_t)gantry_layout_tile(weights->layout, columns).bytes
-                           : self->slot_rows * columns * gpu_type_of(weights->dtype)->bytes;
+                           : rows * columns * gpu_type_of(weights->dtype)->bytes;
 }
 
 static bool describe_parts(matvec *self)
@@ -58,7 +67,8 @@ static bool describe_parts(matvec *self)
         self->tiles[i] = divide_up(self->columns[i], self->slot_rows);
         self->head_tiles[i] = 1;
         for (int member = 0; member < part->member_count; member++) {
-            self->tile_bytes[i] += slot_bytes(self, self->product->weights[part->members[member]]);
+            self->tile_bytes[i] +=
+                tile_bytes(self->product->weights[part->members[member]], self->slot_rows);
         }
     }
     for (int node = expression->first; node < expression->node_count; node++) {
@@ -93,7 +103,7 @@ static void choose_shares(matvec *self, const gpu_target *target)
     for (int part = 0; part < self->part_count; part++) {
         self->shares[part] = most;
     }
-    int64_t slots = (int64_t)target->units * 1;
+    int64_t slots = divide_up((int64_t)target->units * RESIDENT_BLOCKS, self->product->rows);
     int64_t blocks = round_up(count_blocks(self), slots);
     for (int part = 0; part < self->part_count; part++) {
         self->shares[part] = share_step(self, part);
@@ -170,7 +180,6 @@ static void define_steps(gpu_writer *writer, const matvec *self)
     gpu_define(writer, "SLOT_ROWS", self->slot_rows);
     gpu_define(writer, "STEPS", self->steps);
     gpu_define(writer, "RUN", divide_up(self->most_slots * self->steps * TEAM, self->threads));
-    gpu_define(writer, "AHEAD", 0);
     gpu_define(writer, "QUANTIZES", int8);
     gpu_define(writer, "CONSTANT_WEIGHTS", product->constant_weights);
     gpu_emit(writer,
@@ -181,6 +190,48 @@ static void define_steps(gpu_writer *writer, const matvec *self)
     gpu_include(writer, product->packed ? source_step_packed : source_step_dense);
 }
 
+static int64_t weight_bytes(const matvec *self)
+{
+    int64_t bytes = 0;
+    for (int part = 0; part < self->part_count; part++) {
+        bytes += self->tiles[part] * self->tile_bytes[part];
+    }
+    return bytes;
+}
+
+/* The first weights of the next group, if they are one run of bytes and this one follows no matmul.
+ */
+static const gantry_operand *next_weights(const gpu_list *list)
+{
+    const gantry_group *const *groups = list->split->groups;
+    size_t at = list->group;
+    if (!list->target->overlaps_kernels || at == 0 || at + 1 == list->split->group_count ||
+        groups[at - 1]->kind == GANTRY_GROUP_MATMUL ||
+        groups[at + 1]->kind != GANTRY_GROUP_MATMUL) {
+        return NULL;
+    }
+    const gantry_operand *weights =
+        groups[at + 1]->nodes[groups[at + 1]->prologue_count]->inputs[1];
+    bool whole = weights->layout ||
+                 (gpu_has_aligned_rows(weights) && weights->strides[0] == weights->shape[1]);
+    return weights->constant && whole ? weights : NULL;
+}
+
+/* Each team gets an equal stretch of them, and prefetches three samples' worth of its start. */
+static void define_next(gpu_writer *writer, const matvec *self)
+{
+    const gantry_operand *next = next_weights(writer->list);
+    int64_t spacing = 0;
+    if (next) {
+        int64_t bytes = next->shape[0] / GANTRY_TILE_ROWS * tile_bytes(next, GANTRY_TILE_ROWS);
+        spacing = bytes * TEAM / greatest(count_blocks(self) * self->threads, 1);
+        spacing -= spacing % GANTRY_ALIGNMENT;
+        gpu_define_address(writer, "NEXT", gpu_address_of(next));
+    }
+    gpu_define(writer, "NEXT_SPACING", spacing);
+    gpu_define(writer, "NEXT_SAMPLE", least(spacing / 4, SAMPLE_BYTES));
+}
+
 bool gpu_lower_matvec(gpu_list *list, const gpu_product *product)
 {
     const gpu_target *target = list->target;
@@ -189,7 +240,7 @@ bool gpu_lower_matvec(gpu_list *list, const gpu_product *product)
                            : DENSE_STEP_BYTES / gpu_type_of(product->weights[0]->dtype)->bytes;
     matvec self = {.product = product,
                    .part_count = product->expression.part_count,
-                   .threads = (int)least(512, target->most_threads),
+                   .threads = (int)least(MOST_THREADS, target->most_threads),
                    .slot_rows = product->packed ? GANTRY_TILE_ROWS : 4,
                    .steps = divide_up(product->columns, step_columns)};
     if (!describe_parts(&self)) {
@@ -200,13 +251,13 @@ bool gpu_lower_matvec(gpu_list *list, const gpu_product *product)
 
     gpu_writer writer;
     gpu_begin(&writer, list, "matvec");
-    /* Room is left for the next kernel, which fetches its first weights meanwhile. */
-    writer.resident_blocks = (int)greatest(2, 1024 / self.threads);
-    writer.resident_blocks = (int)least(writer.resident_blocks, 4);
+    writer.resident_blocks = (int)least(RESIDENT_THREADS / greatest(self.threads, TEAM), 4);
+    writer.is_brief = weight_bytes(&self) < (int64_t)target->units * BRIEF_BYTES;
     gpu_define_input(&writer, product, product->rows > 1 ? "BLOCK_Y" : "0");
     gpu_define_weights(&writer, product->expression.anchor_count, product->weights);
     define_parts(&writer, &self);
     define_steps(&writer, &self);
+    define_next(&writer, &self);
     gpu_emit_expression(&writer, &product->expression, GPU_ANCHORS_AFTER_FETCH);
     gpu_include(&writer, source_matvec);
     gpu_finish(&writer, self.threads, count_blocks(&self), product->rows);

@@ -11,6 +11,8 @@
 /* Leaves room for a loop's index to pass its end. */
 #define NARROW_LIMIT (INT64_C(1) << 30)
 
+enum { BLOCKS_PER_UNIT = 32 };
+
 const gpu_type *gpu_type_of(gantry_dtype dtype)
 {
     static const gpu_type types[] = {
@@ -102,6 +104,7 @@ static char *whole_source(gpu_writer *body, int threads)
     gpu_emit(&whole, "#define KERNEL_NAME gantry_%s\n#define isize %s\n#define usize %s\n",
              body->name, body->wide ? "i64" : "i32", body->wide ? "u64" : "u32");
     gpu_define(&whole, "THREADS", threads);
+    gpu_define(&whole, "IS_BRIEF", body->is_brief);
     gpu_define(&whole, "RESIDENT_BLOCKS", body->resident_blocks);
     gpu_define(&whole, "SHUFFLE_WIDTH", body->list->target->shuffle_width);
     gpu_define(&whole, "ARGUMENT_COUNT", body->step.argument_count);
@@ -139,7 +142,7 @@ void gpu_finish(gpu_writer *writer, int threads, int64_t blocks_x, int64_t block
 
 int64_t gpu_useful_blocks(const gpu_list *list, int64_t wanted)
 {
-    return least(wanted, (int64_t)list->target->units * 32);
+    return least(wanted, (int64_t)list->target->units * BLOCKS_PER_UNIT);
 }
 
 void gpu_emit_argument(gpu_writer *writer, gpu_address address)

@@ -50,6 +50,7 @@ typedef struct gpu_writer {
     bool has_sizes;
     bool has_status;
     int resident_blocks; /* that should fit one compute unit together */
+    bool is_brief;       /* the next kernel is to start only once this one has its inputs */
     gpu_step step;
 } gpu_writer;
 

@@ -24,6 +24,7 @@ gantry_status cuda_choose_generation(cuda_device *device, int generation)
     }
     free(known);
     device->target.generation = best;
+    device->target.overlaps_kernels = best >= 90;
     device->has_machine_code = best == generation;
     return best > 0 ? GANTRY_OK
                     : device->host->fail(GANTRY_ERROR_UNSUPPORTED, "NVRTC cannot compile for sm_%d",
@@ -80,7 +81,8 @@ static gantry_status compile(void *context, gpu_kernel *kernel, char *log)
     char architecture[64];
     format_architecture(device, architecture, sizeof architecture);
     /* From 12.9 on NVRTC has a cache too, which would hold every kernel a second time. */
-    const char *options[] = {architecture, ROUNDING_OPTION, "--std=c++17", "--no-cache"};
+    const char *options[] = {architecture, ROUNDING_OPTION, "--std=c++17", "-default-device",
+                             "-w",         "--no-cache"};
     int option_count = (int)COUNT(options) - (version_of(nvrtc) < 1209);
     nvrtcProgram program = NULL;
     nvrtcResult result =

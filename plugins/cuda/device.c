@@ -3,6 +3,9 @@
 
 #include <string.h>
 
+/* Left free for kernels, graphs and cuBLASLt, which load after the core has allocated. */
+enum { RESERVE_BYTES = 256 << 20 };
+
 gantry_status cuda_check(const cuda_device *device, CUresult result, const char *action)
 {
     if (result == CUDA_SUCCESS) {
@@ -64,7 +67,7 @@ static CUresult open_resources(cuda_device *self, uint64_t *available)
     size_t free_bytes = 0;
     size_t total = 0;
     result = driver->cuMemGetInfo(&free_bytes, &total);
-    *available = free_bytes;
+    *available = free_bytes - (uint64_t)least((int64_t)free_bytes, RESERVE_BYTES);
     return result ? result
                   : driver->cuMemsetD32Async(self->counters, 0, GPU_COUNTERS,
                                              self->queues[GANTRY_QUEUE_COMPUTE].stream);
@@ -169,12 +172,15 @@ CUresult cuda_start_work(cuda_device *device, gantry_queue queue, gantry_event a
                   : device->driver->cuStreamWaitEvent(device->queues[queue].stream, mark, 0);
 }
 
-/* The compute queue is marked only on demand, as events between its steps slow every run. */
-CUresult cuda_end_work(cuda_device *device, gantry_queue queue, gantry_event *done)
+/* Events between its steps slow every run, so the compute queue is marked only on demand, unless it
+ * is working in step with the copy queue. */
+CUresult cuda_end_work(cuda_device *device, gantry_queue queue, gantry_event after,
+                       gantry_event *done)
 {
     CUevent mark;
     *done = (gantry_event){queue, ++device->queues[queue].last_ticket};
-    return queue == GANTRY_QUEUE_COPY ? find_mark(device, *done, &mark) : CUDA_SUCCESS;
+    bool shared = queue == GANTRY_QUEUE_COPY || (after.queue != queue && after.ticket > 0);
+    return shared ? find_mark(device, *done, &mark) : CUDA_SUCCESS;
 }
 
 gantry_status cuda_copy(void *device, const gantry_copy *copy, gantry_event *done)
@@ -192,7 +198,7 @@ gantry_status cuda_copy(void *device, const gantry_copy *copy, gantry_event *don
                      ? self->driver->cuMemcpyHtoDAsync(address, copy->host, copy->bytes, stream)
                      : self->driver->cuMemcpyDtoHAsync(copy->host, address, copy->bytes, stream);
     }
-    result = result ? result : cuda_end_work(self, copy->queue, done);
+    result = result ? result : cuda_end_work(self, copy->queue, copy->after, done);
     return cuda_leave(self, cuda_check(self, result, "copy"));
 }
 

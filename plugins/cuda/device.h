@@ -56,6 +56,7 @@ typedef struct cuda_device {
     CUdevice handle;
     char name[128];
     char pci_address[32];
+    char driver_version[32];
     gpu_target target;     /* its generation is 90 for sm_90 */
     bool has_machine_code; /* NVRTC knows this very generation; else the driver gets PTX */
 
@@ -76,7 +77,8 @@ gantry_status cuda_leave(const cuda_device *device, gantry_status status);
 
 /* Within the context: work is queued between these two. */
 CUresult cuda_start_work(cuda_device *device, gantry_queue queue, gantry_event after);
-CUresult cuda_end_work(cuda_device *device, gantry_queue queue, gantry_event *done);
+CUresult cuda_end_work(cuda_device *device, gantry_queue queue, gantry_event after,
+                       gantry_event *done);
 
 /* The plugin's entry points, from device.c and program.c. */
 gantry_status cuda_open(void *device, uint64_t *available);

@@ -3,7 +3,7 @@
 
 #include "plugins/common/lower.h"
 
-enum { WARP = 32, MOST_WIDTH = 256, MOST_PIECES = 16 };
+enum { WARP = 32, STEP_KEYS = 16, MOST_WIDTH = 256, MOST_PIECES = 16 };
 
 /* Queries become 16-bit floats too, so they and the output may be any float but f64. */
 static bool suits(const gpu_target *target, const gantry_node *node)
@@ -44,7 +44,7 @@ bool cuda_lower_attention(gpu_list *list, const gantry_node *node)
         warps /= 2;
     }
     int64_t blocks = shares_keys ? tiles : heads * divide_up(rows, tile_rows * warps);
-    int64_t piece_keys = warps * 16 * 2;
+    int64_t piece_keys = warps * 2 * STEP_KEYS;
     int64_t pieces =
         least(least(divide_up(keys->shape[1], piece_keys), MOST_PIECES), target->units / blocks);
     pieces = shares_keys ? greatest(pieces, 1) : 1;
@@ -64,7 +64,6 @@ bool cuda_lower_attention(gpu_list *list, const gantry_node *node)
     gpu_define(&writer, "KEY_WARPS", shares_keys ? warps : 1);
     gpu_define(&writer, "PIECES", pieces);
     gpu_define(&writer, "PIECE_KEYS", piece_keys);
-    gpu_define(&writer, "AHEAD", 2);
     gpu_include(&writer, source_tensor);
     gpu_include(&writer, source_flash);
     /* A decoding block leaves half of the registers to the matvecs around it. */

@@ -37,6 +37,22 @@ static gantry_status identify(cuda_device *device, int index, gantry_capabilitie
     return cuda_check(device, result, "query a device");
 }
 
+/* Of f16 with f32 sums over f32 lanes. Of a generation's cards, the slower are assumed. */
+static int tensor_speedup(int generation)
+{
+    switch (generation) {
+    case 80:
+    case 100:
+        return 32;
+    case 90:
+        return 16;
+    case 75:
+        return 4;
+    default:
+        return 2;
+    }
+}
+
 static void describe(cuda_device *device, int generation, gantry_capabilities *capabilities)
 {
     static const char *const layouts[] = {GANTRY_LAYOUT_NAME, NULL};
@@ -60,7 +76,12 @@ static void describe(cuda_device *device, int generation, gantry_capabilities *c
         attribute(device, CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8;
     capabilities->flops =
         2e3 * attribute(device, CU_DEVICE_ATTRIBUTE_CLOCK_RATE) * device->target.units * lanes;
+    /* On an H100, whole layers reach these shares of the tensor cores' peak. */
+    double tensor_flops = capabilities->flops * tensor_speedup(generation);
+    capabilities->half_flops = 0.45 * tensor_flops;
+    capabilities->int8_flops = 0.3 * tensor_flops;
     capabilities->layouts = layouts;
+    capabilities->driver = device->driver_version;
 }
 
 /* A device that is too old gives GANTRY_ERROR_UNSUPPORTED. */
@@ -86,7 +107,7 @@ static gantry_status add_device(cuda_device *device, int index)
     return status == GANTRY_OK ? host->add_device(host, &capabilities, device) : status;
 }
 
-static gantry_status start_driver(const cuda_device *model, cuda_state *state, int *count)
+static gantry_status start_driver(cuda_device *model, cuda_state *state, int *count)
 {
     static const char *const driver_names[] = {DRIVER_FUNCTIONS(GPU_FUNCTION_NAME) NULL};
     static const char *const nvrtc_names[] = {NVRTC_FUNCTIONS(GPU_FUNCTION_NAME) NULL};
@@ -107,6 +128,8 @@ static gantry_status start_driver(const cuda_device *model, cuda_state *state, i
         return host->fail(GANTRY_ERROR_DEVICE, "the driver is for CUDA %d, and this plugin for %d",
                           version / 1000, CUDA_VERSION / 1000);
     }
+    snprintf(model->driver_version, sizeof model->driver_version, "CUDA %d.%d", version / 1000,
+             version % 1000 / 10);
     char file[32];
     snprintf(file, sizeof file, "libnvrtc.so.%d", CUDA_VERSION / 1000);
     return gpu_load_library(host, file, nvrtc_names, &state->nvrtc);

@@ -6,6 +6,18 @@
 
 enum { WARP = 32, FRAGMENT_ROWS = 8, MOST_FRAGMENTS = 8, HALF_BYTES = 2, MOST_COLUMNS = 1 << 17 };
 
+/* Chosen by measurement on an H100. */
+enum {
+    OWN_PACKED_ROWS = 128, /* cuBLASLt takes more rows than these */
+    OWN_DENSE_ROWS = 64,
+    RESIDENT_WARPS = 16, /* of a multiprocessor */
+    UNITS_IN_FLIGHT = 4, /* for a warp */
+    MOST_PIECES = 16,
+    FEWEST_PIECE_UNITS = 8,
+    SLAB_BYTES = 128 << 20,
+    MOST_SLAB_TILES = 32768
+};
+
 typedef struct stages {
     gpu_list *list;
     const gpu_product *product;
@@ -45,7 +57,7 @@ static void narrow(stages *self)
     gpu_define(&writer, "FRAGMENT_ORDER", !self->uses_library);
     gpu_include(&writer, source_tensor);
     gpu_include(&writer, source_narrow);
-    int64_t share = self->padded_rows > self->list->target->units ? 32 : 8;
+    int64_t share = self->padded_rows > self->list->target->units ? 16 : 8;
     int64_t threads = least(round_up(divide_up(product->columns, share), WARP), 1024);
     gpu_finish(&writer, (int)threads, self->padded_rows, 1);
 }
@@ -78,7 +90,7 @@ static void begin_widening(gpu_writer *writer, const stages *self, const char *n
 
 static void multiply_directly(stages *self, int64_t fragments)
 {
-    int64_t warp_tiles = fragments >= 2 ? 2 : 1;
+    int64_t warp_tiles = fragments > 1 ? 2 : 1;
     int64_t first_jobs[GANTRY_GROUP_MAX_ANCHORS] = {0};
     int64_t jobs = 0;
     for (int i = 0; i < self->anchor_count; i++) {
@@ -87,13 +99,15 @@ static void multiply_directly(stages *self, int64_t fragments)
     }
     /* The columns are cut into pieces until there are warps enough for the device. */
     int64_t row_blocks = self->padded_rows / fragments / FRAGMENT_ROWS;
-    int64_t wanted = (int64_t)self->list->target->units * 12 / greatest(jobs * row_blocks, 1);
-    int64_t batch = 4 / warp_tiles;
+    int64_t wanted =
+        (int64_t)self->list->target->units * RESIDENT_WARPS / greatest(jobs * row_blocks, 1);
+    int64_t batch = UNITS_IN_FLIGHT / warp_tiles;
     while (self->units % batch != 0) {
         batch /= 2;
     }
-    int64_t piece_units = round_up(divide_up(self->units, greatest(1, least(wanted, 16))), batch);
-    piece_units = greatest(piece_units, 8);
+    int64_t piece_units =
+        round_up(divide_up(self->units, greatest(1, least(wanted, MOST_PIECES))), batch);
+    piece_units = greatest(piece_units, FEWEST_PIECE_UNITS);
     allocate_sums(self, divide_up(self->units, piece_units));
 
     gpu_writer writer;
@@ -110,7 +124,6 @@ static void multiply_directly(stages *self, int64_t fragments)
     gpu_define(&writer, "ROW_BLOCKS", row_blocks);
     gpu_define(&writer, "PIECE_UNITS", piece_units);
     gpu_define(&writer, "BATCH", batch);
-    gpu_define(&writer, "AHEAD", 16);
     gpu_define(&writer, "CONSTANT_WEIGHTS", self->product->constant_weights);
     gpu_include(&writer, source_product);
     int warps = 4;
@@ -137,7 +150,7 @@ static void unpack(const stages *self, int anchor, int64_t first_tile, int64_t t
     gantry_operand slice = *self->product->weights[anchor];
     slice.offset +=
         (uint64_t)first_tile * gantry_layout_tile(slice.layout, self->product->columns).bytes;
-    int64_t batch = 4;
+    int64_t batch = UNITS_IN_FLIGHT;
     int warps = (int)least(divide_up(self->units, batch), 8);
     gpu_writer writer;
     begin_widening(&writer, self, "unpack", 1, (const gantry_operand *[]){&slice});
@@ -152,7 +165,7 @@ static void multiply_unpacked(const stages *self, gpu_address workspace)
 {
     int64_t tile_bytes = GANTRY_TILE_ROWS * self->product->columns * HALF_BYTES;
     int64_t all_tiles = self->all_columns / GANTRY_TILE_ROWS;
-    int64_t most = least(greatest(((int64_t)128 << 20) / tile_bytes, 1), 32768);
+    int64_t most = least(greatest(SLAB_BYTES / tile_bytes, 1), MOST_SLAB_TILES);
     int64_t slab_tiles = divide_up(all_tiles, divide_up(all_tiles, most));
     gpu_address slab = gpu_scratch(self->list, slab_tiles * tile_bytes);
     for (int64_t begin = 0; begin < all_tiles; begin += slab_tiles) {
@@ -202,7 +215,9 @@ bool cuda_lower_product(gpu_list *list, const gpu_product *product)
                    .product = product,
                    .anchor_count = product->expression.anchor_count,
                    .dtype = product->packed ? GANTRY_F16 : product->weights[0]->dtype,
-                   .uses_library = list->target->has_library && product->rows > 64,
+                   .uses_library =
+                       list->target->has_library &&
+                       product->rows > (product->packed ? OWN_PACKED_ROWS : OWN_DENSE_ROWS),
                    .units = product->columns / GANTRY_UNIT_COLUMNS};
     if (product->precision == GANTRY_PRECISION_EXACT ||
         !cuda_has_tensor_type(list->target, self.dtype) ||

@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+enum { SHARED_PERCENT = 40 };
+
 typedef struct loaded_kernel {
     CUmodule module;
     CUfunction function;
@@ -59,11 +61,10 @@ static CUresult load_kernel(const cuda_driver *driver, const gpu_kernel *kernel,
     CUresult result = driver->cuModuleLoadData(&loaded->module, kernel->binary);
     result = result ? result : driver->cuModuleGetFunction(&loaded->function, loaded->module, name);
     /* Kernels overlap on a multiprocessor only if they split its L1 and shared memory alike. */
-    int carveout = 40;
     return result ? result
                   : driver->cuFuncSetAttribute(loaded->function,
                                                CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
-                                               carveout);
+                                               SHARED_PERCENT);
 }
 
 static CUdeviceptr resolve(const cuda_device *self, const gantry_split *split, gpu_address address)
@@ -101,7 +102,7 @@ static gantry_status add_step(cuda_device *self, const cuda_program *program, co
                              .blockDimZ = 1,
                              .hStream = self->queues[GANTRY_QUEUE_COMPUTE].stream,
                              .attrs = &early,
-                             .numAttrs = index > 0 && self->target.generation >= 90 && 1};
+                             .numAttrs = index > 0 && self->target.overlaps_kernels};
     CUresult result = self->driver->cuLaunchKernelEx(
         &launch, program->kernels[step->kernel].function, (void *[]){arguments}, NULL);
     return cuda_check(self, result, "add a kernel to a graph");
@@ -185,7 +186,7 @@ gantry_status cuda_launch(void *device, void *program, const gantry_launch *laun
     if (!result && graph) {
         result = self->driver->cuGraphLaunch(graph, self->queues[GANTRY_QUEUE_COMPUTE].stream);
     }
-    result = result ? result : cuda_end_work(self, GANTRY_QUEUE_COMPUTE, done);
+    result = result ? result : cuda_end_work(self, GANTRY_QUEUE_COMPUTE, launch->after, done);
     return cuda_leave(self, cuda_check(self, result, "launch a graph"));
 }
 

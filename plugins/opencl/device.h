@@ -38,6 +38,7 @@ typedef struct opencl_device {
     struct opencl_device *next;
     cl_device_id handle;
     char name[256];
+    char driver[256];
     char identity[1024];
     const char *options;
     gpu_target target;

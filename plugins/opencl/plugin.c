@@ -49,18 +49,17 @@ static gantry_device_kind kind_of(const opencl_device *device)
 static bool describe_target(opencl_device *device)
 {
     char version[256] = "";
-    char driver[256] = "";
     size_t threads = 0;
     query(device, CL_DEVICE_NAME, device->name, sizeof device->name - 1);
     query(device, CL_DEVICE_VERSION, version, sizeof version - 1);
-    query(device, CL_DRIVER_VERSION, driver, sizeof driver - 1);
+    query(device, CL_DRIVER_VERSION, device->driver, sizeof device->driver - 1);
     query(device, CL_DEVICE_MAX_WORK_GROUP_SIZE, &threads, sizeof threads);
     device->options =
         query_long(device, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT
             ? "-cl-std=CL1.2 -w -cl-fp32-correctly-rounded-divide-sqrt"
             : "-cl-std=CL1.2 -w";
     snprintf(device->identity, sizeof device->identity, "%s\n%s\n%s\n%s", device->name, version,
-             driver, device->options);
+             device->driver, device->options);
     device->target = (gpu_target){
         .prelude = source_prelude,
         .units = (int)greatest(query_word(device, CL_DEVICE_MAX_COMPUTE_UNITS), 1),
@@ -98,7 +97,8 @@ static gantry_status add_device(const gantry_host *host, opencl_state *state, cl
         .memory_bytes = query_long(device, CL_DEVICE_GLOBAL_MEM_SIZE),
         .largest_allocation = query_long(device, CL_DEVICE_MAX_MEM_ALLOC_SIZE),
         .compute_units = (uint32_t)device->target.units,
-        .layouts = layouts};
+        .layouts = layouts,
+        .driver = device->driver};
     query(device, DEVICE_UUID, capabilities.uuid, sizeof capabilities.uuid);
     return host->add_device(host, &capabilities, device);
 }

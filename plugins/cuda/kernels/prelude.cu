@@ -21,11 +21,12 @@ struct Arguments {
 
 #define FUNCTION static __device__ __forceinline__
 #define STRUCT(name) struct name
+#define GIVEN(type) const type & /* a copy of a large struct can end up in memory */
 #define KERNEL                                                                                     \
     extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)                         \
         KERNEL_NAME(Arguments arguments)
 #define SHARED(type, name, count) __shared__ __align__(16) type name[count];
-#define ENTER_KERNEL SHARED_ARRAYS start_next_kernel()
+#define ENTER_KERNEL SHARED_ARRAYS start_next_kernel(!IS_BRIEF)
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("unroll 1")
 
@@ -56,10 +57,12 @@ struct Arguments {
 /* From sm_90 on, a kernel starts while earlier ones still run. Until wait_for_inputs() it may read
  * only constants and sizes and write nothing. Some thread must call it, or later kernels would not
  * wait for the earlier ones either. */
-FUNCTION void start_next_kernel()
+FUNCTION void start_next_kernel(bool now)
 {
 #if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.launch_dependents;");
+    if (now) {
+        asm volatile("griddepcontrol.launch_dependents;");
+    }
 #endif
 }
 
@@ -68,6 +71,7 @@ FUNCTION void wait_for_inputs()
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
+    start_next_kernel(IS_BRIEF);
 }
 
 FUNCTION f32 f16_from_bits(u32 bits)
@@ -90,85 +94,63 @@ FUNCTION i32 dot_bytes(u32 unsigned_bytes, u32 signed_bytes, i32 sum)
     return sum;
 }
 
-#if HINT == 0
-#define Q16 ""
-#define Q4 ""
-#elif HINT == 1
-#define Q16 ".L1::no_allocate.L2::128B"
-#define Q4 ""
-#elif HINT == 2
-#define Q16 ".L2::cache_hint"
-#define Q4 Q16
-#elif HINT == 3
-#define Q16 ".L1::no_allocate.L2::cache_hint.L2::128B"
-#define Q4 ".L2::cache_hint"
-#elif HINT == 4
-#define Q16 ".cs"
-#define Q4 Q16
-#elif HINT == 5
-#define Q16 ".L2::cache_hint.L2::256B"
-#define Q4 Q16
-#endif
-#if HINT == 2 || HINT == 3 || HINT == 5
-#define POLICY(n) ", %" #n
+/* Weights are read once, so they are the first to leave the L2 cache. Their loads are volatile, to
+ * stay where they are written: ahead of waits and of other work. */
+#if __CUDA_ARCH__ >= 800
+#define STREAM_HINT ".L2::cache_hint"
+#define STREAM_POLICY(operand) ", " operand ";"
 #else
-#define POLICY(n) ""
+#define STREAM_HINT ""
+#define STREAM_POLICY(operand) ";"
 #endif
-FUNCTION u64 policy()
+
+FUNCTION u64 evict_first()
 {
-    u64 p = 0;
-#if HINT == 2 || HINT == 3 || HINT == 5
-    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(p));
+    u64 policy = 0;
+#if __CUDA_ARCH__ >= 800
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
 #endif
-    return p;
+    return policy;
 }
 
-/* These are volatile so that they stay where they are written, ahead of waits and of other work. */
 FUNCTION words4 stream_words4(address from)
 {
     words4 v;
-    asm volatile("ld.global" Q16 ".v4.u32 {%0, %1, %2, %3}, [%4]" POLICY(5) ";"
+    asm volatile("ld.global.L1::no_allocate" STREAM_HINT ".L2::128B.v4.u32 {%0, %1, %2, %3}, "
+                 "[%4]" STREAM_POLICY("%5")
                  : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
-                 : "l"(from), "l"(policy()));
+                 : "l"(from), "l"(evict_first()));
     return v;
 }
 
 FUNCTION words2 stream_words2(address from)
 {
     words2 v;
-    asm volatile("ld.global" Q4 ".v2.u32 {%0, %1}, [%2]" POLICY(3) ";" : "=r"(v.x), "=r"(v.y) : "l"(from), "l"(policy()));
+    asm volatile("ld.global" STREAM_HINT ".v2.u32 {%0, %1}, [%2]" STREAM_POLICY("%3")
+                 : "=r"(v.x), "=r"(v.y)
+                 : "l"(from), "l"(evict_first()));
     return v;
 }
 
-FUNCTION u32 stream_word(address from)
-{
-    u32 word;
-    asm volatile("ld.global" Q4 ".u32 %0, [%1]" POLICY(2) ";" : "=r"(word) : "l"(from), "l"(policy()));
-    return word;
-}
+#define STREAM_SCALAR(name, type)                                                                  \
+    FUNCTION u32 name(address from)                                                                \
+    {                                                                                              \
+        u32 word;                                                                                  \
+        asm volatile("ld.global" STREAM_HINT "." type " %0, [%1]" STREAM_POLICY("%2")              \
+                     : "=r"(word)                                                                  \
+                     : "l"(from), "l"(evict_first()));                                             \
+        return word;                                                                               \
+    }
 
-FUNCTION u32 stream_half(address from)
-{
-    u32 word;
-    asm volatile("ld.global" Q4 ".u16 %0, [%1]" POLICY(2) ";" : "=r"(word) : "l"(from), "l"(policy()));
-    return word;
-}
+STREAM_SCALAR(stream_word, "u32")
+STREAM_SCALAR(stream_half, "u16")
 
-FUNCTION void prefetch_line(address from)
-{
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(from));
-}
-
-/* Called by a whole team, with multiples of 16. */
+/* Into the L2 cache. Called by a whole team, with multiples of 16. */
 FUNCTION void prefetch_bytes(address from, i32 bytes)
 {
-#if __CUDA_ARCH__ >= 900 && !LINE_PREFETCH
+#if __CUDA_ARCH__ >= 900
     if (THREAD % 32 == 0) {
         asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
-    }
-#else
-    for (i32 at = THREAD % 32 * 64; at < bytes; at += 32 * 64) {
-        prefetch_line(from + at);
     }
 #endif
 }

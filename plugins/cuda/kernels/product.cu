@@ -18,13 +18,6 @@ FUNCTION void multiply_tiles(Arguments arguments, i32 kind, i32 anchor, i32 firs
             raw[i][t] = load_unit(arguments, kind, anchor, min(first_tile + t, last_tile), unit);
         }
     };
-    auto prefetch = [&](i32 unit, i32 units, bool starts) {
-        UNROLL for (i32 t = 0; t < TILES && unit < end && AHEAD > 0; t++) {
-            prefetch_units(arguments, kind, anchor, min(first_tile + t, last_tile), unit,
-                           min(units, end - unit), starts);
-        }
-    };
-    prefetch(begin, AHEAD, BLOCK_Y == 0);
     UNROLL for (i32 i = 0; i < BATCH; i++) {
         load(i, min(begin + i, end - 1));
     }
@@ -33,9 +26,6 @@ FUNCTION void multiply_tiles(Arguments arguments, i32 kind, i32 anchor, i32 firs
     f32 sums[TILES][FRAGMENTS][4] = {};
     const words4 *halves = (const words4 *)HALVES + (i64)first_row / 8 * UNITS * 32 + LANE;
     NO_UNROLL for (i32 unit = begin; unit < end; unit += BATCH) {
-        if ((unit - begin) % 8 == 0) {
-            prefetch(unit + AHEAD, 8, false);
-        }
         UNROLL for (i32 i = 0; i < BATCH; i++) {
             Halves weights[TILES];
             UNROLL for (i32 t = 0; t < TILES; t++) {
@@ -60,7 +50,8 @@ FUNCTION void multiply_tiles(Arguments arguments, i32 kind, i32 anchor, i32 firs
             i32 row = first_row + i / 2 * 8 + MEMBER * 2 + i % 2;
             if (first_tile + t <= last_tile && row < INPUT_ROWS) {
                 i64 at = ((i64)BLOCK_Y * PADDED_ROWS + row) * ALL_COLUMNS + column;
-                ((float2 *)SUMS)[at / 2] = make_float2(sums[t][i / 2][i % 2], sums[t][i / 2][i % 2 + 2]);
+                f32(&sum)[4] = sums[t][i / 2];
+                ((float2 *)SUMS)[at / 2] = make_float2(sum[i % 2], sum[i % 2 + 2]);
             }
         }
     }

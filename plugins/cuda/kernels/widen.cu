@@ -17,14 +17,9 @@ struct Raw {
     u32 block_minimums;
 };
 
-FUNCTION address tile_address(Arguments arguments, i32 kind, i32 anchor, i32 tile)
-{
-    return WEIGHTS(anchor) + (i64)tile * TILE_BYTES(kind);
-}
-
 FUNCTION Raw load_unit(Arguments arguments, i32 kind, i32 anchor, i32 tile_number, u32 unit)
 {
-    address tile = tile_address(arguments, kind, anchor, tile_number);
+    address tile = WEIGHTS(anchor) + (i64)tile_number * TILE_BYTES(kind);
     address groups = tile + unit * GROUP_AT(kind, 32) + QUAD * 2;
     address blocks = tile + BLOCK_AT(kind, unit * 32) + QUAD * 4;
     Raw raw = {};
@@ -51,19 +46,6 @@ FUNCTION Raw load_unit(Arguments arguments, i32 kind, i32 anchor, i32 tile_numbe
         raw.block_minimums = stream_word(blocks + TILE_BLOCK_MINIMUMS(kind));
     }
     return raw;
-}
-
-FUNCTION void prefetch_units(Arguments arguments, i32 kind, i32 anchor, i32 tile_number, i32 unit,
-                             i32 units, bool starts)
-{
-    address tile = tile_address(arguments, kind, anchor, tile_number);
-    prefetch_bytes(tile + LOW_AT(kind, unit, 0), units * LAYOUT_LOW(kind) * 64);
-    if (LAYOUT_HIGH(kind) > 0) {
-        prefetch_bytes(tile + HIGH_AT(kind, unit, 0), units * LAYOUT_HIGH(kind) * 64);
-    }
-    if (starts) {
-        prefetch_bytes(tile + TILE_GROUP_SCALES(kind), TILE_BYTES(kind) - TILE_GROUP_SCALES(kind));
-    }
 }
 
 FUNCTION u32 multiply_add_halves(u32 a, u32 b, u32 c)
@@ -135,15 +117,6 @@ FUNCTION Raw load_unit(Arguments arguments, i32 kind, i32 anchor, i32 tile, u32 
         raw.rows[i] = stream_words4(row + unit * 64 + MEMBER * 16);
     }
     return raw;
-}
-
-FUNCTION void prefetch_units(Arguments arguments, i32 kind, i32 anchor, i32 tile, i32 unit,
-                             i32 units, bool starts)
-{
-    address row = row_address(arguments, anchor, tile * 16 + LANE / 2);
-    for (i32 i = LANE % 2; i < units; i += 2) {
-        prefetch_line(row + (unit + i) * 64);
-    }
 }
 
 FUNCTION Halves widen_unit(i32 kind, Raw raw)

@@ -32,6 +32,7 @@ typedef struct {
 #define STRUCT(name)                                                                               \
     typedef struct name name;                                                                      \
     struct name
+#define GIVEN(type) type
 #define KERNEL                                                                                     \
     __kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void KERNEL_NAME(                \
         EACH_ARGUMENT(DECLARE_ARGUMENT))
