@@ -1,37 +1,69 @@
 #include "tools/command.h"
 
+#include <strings.h>
+
+static const char *const transports[] = {[GANTRY_TRANSPORT_STAGING] = "staging",
+                                         [GANTRY_TRANSPORT_OPAQUE_FD] = "opaque-fd",
+                                         [GANTRY_TRANSPORT_PEER] = "peer"};
+
 typedef struct link_run {
     invocation *call;
+    const char *transport; /* NULL for all */
     int64_t mebibytes;
     int64_t iterations;
     json_t *links;
+    size_t tested;
     bool has_wrong_bytes;
 } link_run;
 
-static gantry_status test_pair(link_run *run, const char *from, const char *to)
+/* `reason` is NULL unless the link is unsupported. */
+static void report_link(link_run *run, const gantry_link_test *test, const char *reason)
 {
-    gantry_link_test test = {sizeof test,          from, to, (uint64_t)run->mebibytes << 20,
-                             (int)run->iterations, 0,    0};
-    show_progress("copying from %s to %s", from, to);
-    TRY(gantry_runtime_test_link(run->call->runtime, &test));
-    clear_progress();
-    bool is_wrong = test.first_wrong_byte >= 0;
-    const char *status = is_wrong ? "wrong" : "ok";
-    double speed = (double)test.bytes / test.seconds * 1e-9;
+    bool is_wrong = !reason && test->first_wrong_byte >= 0;
+    const char *status = reason ? "unsupported" : is_wrong ? "wrong" : "ok";
+    double speed = reason ? 0 : (double)test->bytes / test->seconds * 1e-9;
     run->has_wrong_bytes |= is_wrong;
     if (run->call->json) {
         json_add(&run->links,
-                 json_pack("{so so ss ss sf so}", "from", json_text(from), "to", json_text(to),
-                           "transport", "staging", "status", status, "gb_per_s", speed,
-                           "first_wrong_byte",
-                           is_wrong ? json_integer(test.first_wrong_byte) : json_null()));
-    } else if (is_wrong) {
-        print_line(stdout, "%-10s to %-10s staging  wrong from byte %" PRId64 "\n", from, to,
-                   test.first_wrong_byte);
-    } else {
-        print_line(stdout, "%-10s to %-10s staging  ok  %7.1f GB/s\n", from, to, speed);
+                 json_pack("{so so ss ss sf so so}", "from", json_text(test->from), "to",
+                           json_text(test->to), "transport", transports[test->transport], "status",
+                           status, "gb_per_s", speed, "first_wrong_byte",
+                           is_wrong ? json_integer(test->first_wrong_byte) : json_null(), "reason",
+                           reason ? json_text(reason) : json_null()));
+        return;
     }
-    return GANTRY_OK;
+    print_line(stdout, "%-9s to %-9s %-10s %s", test->from, test->to, transports[test->transport],
+               status);
+    if (reason) {
+        print_line(stdout, ": %s\n", reason);
+    } else if (is_wrong) {
+        printf(" from byte %" PRId64 "\n", test->first_wrong_byte);
+    } else {
+        printf(", %.1f GB/s\n", speed);
+    }
+}
+
+static gantry_status test_pair(link_run *run, const char *from, const char *to)
+{
+    for (size_t i = 0; i < sizeof transports / sizeof *transports; i++) {
+        if (run->transport && strcasecmp(run->transport, transports[i]) != 0) {
+            continue;
+        }
+        gantry_link_test test = {sizeof test,
+                                 from,
+                                 to,
+                                 (uint64_t)run->mebibytes << 20,
+                                 (int)run->iterations,
+                                 .transport = (gantry_transport)i};
+        show_progress("copying from %s to %s", from, to);
+        gantry_status status = gantry_runtime_test_link(run->call->runtime, &test);
+        TRY(status == GANTRY_ERROR_UNSUPPORTED ? GANTRY_OK : status);
+        clear_progress();
+        report_link(run, &test, status == GANTRY_OK ? NULL : gantry_error_message());
+        run->tested++;
+    }
+    return run->tested ? GANTRY_OK
+                       : gantry_fail(WRONG_USAGE, "--transport takes staging, opaque-fd or peer");
 }
 
 static gantry_status test_all_pairs(link_run *run)
@@ -48,8 +80,9 @@ static gantry_status test_all_pairs(link_run *run)
 
 gantry_status run_links(invocation *call)
 {
-    link_run run = {call, 256, 3, NULL, false};
+    link_run run = {.call = call, .mebibytes = 256, .iterations = 3};
     const command_option options[] = {
+        {"transport", "T", "staging, opaque-fd or peer (default: all)", .text = &run.transport},
         {"size", "MIB", "MiB in each copy (default: 256)", .integer = &run.mebibytes, .least = 1,
          .most = 1 << 20},
         {"iterations", "N", "copies, of which the quickest counts (default: 3)",

@@ -13,7 +13,7 @@ static uint64_t buffer_bytes(const domain *share, int index)
 
 uint64_t working_bytes(const domain *share)
 {
-    uint64_t total = 0;
+    uint64_t total = share->bridge_bytes;
     for (int i = 0; i < WORKING_BUFFERS; i++) {
         total += buffer_bytes(share, i);
     }
@@ -57,6 +57,7 @@ gantry_status check_budget(const gantry_plan *plan, const domain *share, uint64_
     for (const domain *other = body->domains; other < body->domains + body->domain_count; other++) {
         if (other->is_used && other->pool->account == memory->account) {
             residents = smaller(residents + other->unallocated, TOO_MANY_BYTES);
+            needed += other->bridge_bytes;
             for (int i = 0; i < WORKING_BUFFERS; i++) {
                 needed = smaller(needed + (find_spare(plan, other, i) ? 0 : buffer_bytes(other, i)),
                                  TOO_MANY_BYTES);
@@ -146,6 +147,11 @@ gantry_status body_allocate(gantry_plan *plan)
                                               smaller(user->staged_bytes / 4, STAGING_BYTES))
                                : GANTRY_OK);
     }
+    for (size_t i = 0; i < body->crossings.count; i++) {
+        crossing *way = body->crossings.items[i];
+        TRY(bridge_open(way->lanes[0]->device, way->lanes[1]->device, way->transport, way->bytes,
+                        &way->bridge));
+    }
     TRY(residents_load(&body->residents));
     publish(body, &memories);
     return GANTRY_OK;
@@ -195,6 +201,9 @@ void body_clear(gantry_plan *plan)
     }
     for (size_t i = 0; i < body->port_count; i++) {
         gantry_release(body->ports[i].tensor);
+    }
+    for (size_t i = 0; i < body->crossings.count; i++) {
+        bridge_close(&((crossing *)body->crossings.items[i])->bridge);
     }
     for (size_t i = 0; i < body->lane_count; i++) {
         staging_close(&body->lanes[i].stage);

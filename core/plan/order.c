@@ -23,7 +23,9 @@ static gantry_status depend(planner *pass, emitted_group *next, const gantry_ope
     if (writer && writer != next) {
         TRY(list_append(&next->sources, &pass->graph->memory, writer));
         writer->exports |= writer->lane != next->lane;
-        data->is_exported |= writer->lane->domain != next->lane->domain;
+        data->is_exported |=
+            writer->lane->domain != next->lane->domain &&
+            transport_between(writer->lane, next->lane) == GANTRY_TRANSPORT_STAGING;
     }
     uint64_t own = bit(lane_index(pass, next));
     if (writes) {

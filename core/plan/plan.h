@@ -3,6 +3,7 @@
 #define CORE_PLAN_PLAN_H
 
 #include "core/plan/resident.h"
+#include "core/runtime/link.h"
 #include "core/runtime/staging.h"
 
 #include <semaphore.h>
@@ -21,8 +22,9 @@ typedef struct domain {
     list sources;   /* where each entry of the table comes from, once it is allocated */
     void **buffers; /* the table */
     gantry_memory_info info;
-    uint64_t unallocated; /* of the residents that this plan adds */
-    block *open[2][2];    /* by whether they hold state, and whether they are pinned */
+    uint64_t bridge_bytes; /* of the crossings that start here */
+    uint64_t unallocated;  /* of the residents that this plan adds */
+    block *open[2][2];     /* by whether they hold state, and whether they are pinned */
 } domain;
 
 /* A plan's use of one device. */
@@ -39,6 +41,18 @@ typedef struct lane {
     gantry_event latest[2]; /* by queue */
     double profile[2][2];   /* seconds of splits and of transfers, estimated and measured */
 } lane;
+
+/* The direct way from one lane to another. Each value that takes it in a run has a place of its
+ * own. */
+typedef struct crossing {
+    lane *lanes[2];
+    gantry_transport transport;
+    uint64_t bytes;
+    bridge bridge;
+    uint32_t buffers[2];           /* its entry in each lane's table */
+    const struct variant *variant; /* the one being planned, and how much that has used */
+    uint64_t used;
+} crossing;
 
 /* Where a value lies in one domain. */
 typedef struct location {
@@ -63,11 +77,12 @@ typedef struct port {
 
 typedef struct transfer {
     gantry_direction direction;
-    const location *host;
+    const location *host; /* within a device, the source there */
     const location *remote;
     view shape; /* only the part that the current sizes reach is copied */
     size_t element_bytes;
     bool is_staged;
+    bool is_counted; /* of the two copies of a crossing, only the second is */
 } transfer;
 
 /* A split or a transfer. Steps are issued in order. */
@@ -112,6 +127,7 @@ typedef struct plan_body {
      */
     uint64_t head_capacity;
     list variants; /* from the largest bucket down */
+    list crossings;
     list residents;
     list states;
     list written_states;

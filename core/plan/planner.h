@@ -51,7 +51,7 @@ typedef struct storage {
 
     struct emitted_group *writer; /* the latest, as a pass goes along */
     uint64_t reading_lanes;
-    bool is_exported; /* its final contents are needed outside its writer's domain */
+    bool is_exported; /* its final contents leave its writer's domain through the host */
     step *download;   /* the latest to the host */
     uint64_t uploading_lanes;
     lease leases[]; /* one for each domain */
@@ -188,6 +188,13 @@ static inline lane *lane_of_domain(const planner *pass, size_t index)
         user++;
     }
     return user;
+}
+
+/* Whether values go from one lane's memory to the other's without the host. */
+static inline gantry_transport transport_between(const lane *from, const lane *to)
+{
+    bool may_be_direct = from->device->capabilities.exports & to->device->capabilities.imports;
+    return may_be_direct ? link_choose(from->device, to->device) : GANTRY_TRANSPORT_STAGING;
 }
 
 size_t pool_index(const plan_body *body, const pool *memory);

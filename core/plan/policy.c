@@ -166,7 +166,7 @@ static gantry_status add_preference(gantry_scheduler *scheduler, const char *pat
                                           [GANTRY_CLASS_MATMUL] = "matmul",
                                           [GANTRY_CLASS_ATTENTION] = "attention"};
     preference added = {.op_class = -1};
-    TRY(find_own_device(scheduler, name, &added.device));
+    TRY(selection_find(scheduler->client.runtime, name, &added.device));
     if (strncasecmp(pattern, CLASS_PREFIX, strlen(CLASS_PREFIX)) == 0) {
         const char *wanted = pattern + strlen(CLASS_PREFIX);
         for (int i = 0; i < (int)(sizeof classes / sizeof *classes); i++) {
@@ -192,7 +192,11 @@ gantry_status gantry_scheduler_prefer(gantry_scheduler *scheduler, const char *p
     REQUIRE(scheduler);
     REQUIRE(pattern);
     TRY(scheduler_enter(scheduler));
-    return scheduler_leave(scheduler, add_preference(scheduler, pattern, name));
+    /* Only here: the setting is for all schedulers, whatever their devices. */
+    device *own;
+    gantry_status status = find_own_device(scheduler, name, &own);
+    return scheduler_leave(scheduler,
+                           status == GANTRY_OK ? add_preference(scheduler, pattern, name) : status);
 }
 
 bool preference_matches(const preference *wish, const gantry_value *value)

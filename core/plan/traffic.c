@@ -5,6 +5,8 @@
 /* From this size on, the core stages memory that is not pinned, on all threads. */
 enum { STAGED_BYTES = 4 << 20 };
 
+enum { LARGEST_BRIDGE_BYTES = 64 << 20 };
+
 static progress *progress_of(traffic *state, const lane *user)
 {
     return &state->lanes[user - state->pass->body->lanes];
@@ -121,29 +123,50 @@ static gantry_status occupy(traffic *state, storage *data, size_t index, size_t 
     return GANTRY_OK;
 }
 
-/* `added` has its lane, name, queue and transfer. */
-static gantry_status add_transfer(traffic *state, step *added, bool is_pinned)
+static uint64_t bytes_of(const traffic *state, const transfer *copy)
+{
+    return (uint64_t)view_elements(&state->pass->graph->sizes, &copy->shape) * copy->element_bytes;
+}
+
+static gantry_status report_transfer(traffic *state, step *added, const char *from, const char *to,
+                                     double seconds)
 {
     arena *memory = &state->pass->body->memory;
+    gantry_transfer_info info = {
+        sizeof info,         from,   to, added->name, bytes_of(state, &added->transfer),
+        state->splits.count, seconds};
+    added->transfer.is_counted = true;
+    added->lane->domain->is_used = true;
+    state->pass->variant->info.bytes_moved += info.bytes;
+    TRY(list_append(&state->transfers, memory, arena_copy(memory, &info, sizeof info)));
+    return traffic_add_step(state, added);
+}
+
+/* `added` has its lane, name, queue and transfer, to or from the host. */
+static gantry_status add_transfer(traffic *state, step *added, bool is_pinned)
+{
     transfer *copy = &added->transfer;
     lane *remote = added->lane;
     bool outward = copy->direction == GANTRY_TO_DEVICE;
-    uint64_t bytes =
-        (uint64_t)view_elements(&state->pass->graph->sizes, &copy->shape) * copy->element_bytes;
+    uint64_t bytes = bytes_of(state, copy);
     added->seconds = link_seconds(remote, (double)bytes);
     copy->is_staged = !is_pinned && bytes >= STAGED_BYTES;
     remote->staged_bytes = larger(remote->staged_bytes, copy->is_staged ? bytes : 0);
-    remote->domain->is_used = true;
-    gantry_transfer_info info = {sizeof info,
-                                 outward ? "host" : remote->device->name,
-                                 outward ? remote->device->name : "host",
-                                 added->name,
-                                 bytes,
-                                 state->splits.count,
-                                 added->seconds};
-    state->pass->variant->info.bytes_moved += bytes;
-    TRY(list_append(&state->transfers, memory, arena_copy(memory, &info, sizeof info)));
-    return traffic_add_step(state, added);
+    return report_transfer(state, added, outward ? "host" : remote->device->name,
+                           outward ? remote->device->name : "host", added->seconds);
+}
+
+static const char *name_of(const storage *data)
+{
+    const char *name = data->port ? data->port->name : data->value->name;
+    return name ? name : op_of(data->value->op)->info.name;
+}
+
+static transfer copy_of(const storage *data, gantry_direction direction, const location *host,
+                        const location *remote)
+{
+    return (transfer){direction, host, remote, data->value->view,
+                      .element_bytes = dtype_bytes(data->value->dtype)};
 }
 
 static step *new_transfer(const traffic *state, lane *remote, const char *name, transfer copy)
@@ -155,16 +178,14 @@ static step *new_transfer(const traffic *state, lane *remote, const char *name, 
 
 static gantry_status move(traffic *state, storage *data, size_t index, gantry_direction direction)
 {
-    const gantry_value *value = data->value;
     TRY(occupy(state, data, 0, state->start));
     TRY(occupy(state, data, index, state->start));
     lease *host = &data->leases[0];
     host->is_current = data->leases[index].is_current = true;
-    const char *name = data->port ? data->port->name : value->name;
     lane *remote = lane_of_domain(state->pass, index);
-    step *added = new_transfer(state, remote, name ? name : op_of(value->op)->info.name,
-                               (transfer){direction, host->location, data->leases[index].location,
-                                          value->view, dtype_bytes(value->dtype), false});
+    step *added =
+        new_transfer(state, remote, name_of(data),
+                     copy_of(data, direction, host->location, data->leases[index].location));
     if (!added) {
         return OUT_OF_MEMORY();
     }
@@ -183,12 +204,80 @@ static gantry_status move(traffic *state, storage *data, size_t index, gantry_di
                         is_at_home ? data->state->block->pinner != NULL : !data->port);
 }
 
+static gantry_status find_crossing(traffic *state, lane *from, lane *to, crossing **found)
+{
+    plan_body *body = state->pass->body;
+    for (size_t i = 0; i < body->crossings.count; i++) {
+        *found = body->crossings.items[i];
+        if ((*found)->lanes[0] == from && (*found)->lanes[1] == to) {
+            return GANTRY_OK;
+        }
+    }
+    crossing *way = *found =
+        arena_copy(&body->memory, &(crossing){{from, to}, .transport = transport_between(from, to)},
+                   sizeof *way);
+    if (!way) {
+        return OUT_OF_MEMORY();
+    }
+    for (int end = 0; end < 2; end++) {
+        list *table = &way->lanes[end]->domain->sources;
+        way->buffers[end] = (uint32_t)table->count;
+        TRY(list_append(table, &body->memory, &way->bridge.ends[end].handle));
+    }
+    return list_append(&body->crossings, &body->memory, way);
+}
+
+/* The sender copies into the bridge, and the receiver out of it. Leaves the value where it is if
+ * there is no direct transport, or the bridge would grow too large. */
+static gantry_status cross(traffic *state, storage *data, size_t source, size_t index)
+{
+    lane *from = lane_of_domain(state->pass, source);
+    lane *to = lane_of_domain(state->pass, index);
+    transfer copy = copy_of(data, GANTRY_WITHIN_DEVICE, NULL, NULL);
+    uint64_t bytes = round_up(bytes_of(state, &copy), GANTRY_ALIGNMENT);
+    uint64_t most = smaller(LARGEST_BRIDGE_BYTES, from->device->pool->largest_allocation);
+    if (bytes > most || !from->is_used || !to->is_used ||
+        transport_between(from, to) == GANTRY_TRANSPORT_STAGING) {
+        return GANTRY_OK;
+    }
+    crossing *way;
+    TRY(find_crossing(state, from, to, &way));
+    way->used = way->variant == state->pass->variant ? way->used : 0;
+    way->variant = state->pass->variant;
+    if (way->used + bytes > most) {
+        return GANTRY_OK;
+    }
+    TRY(occupy(state, data, source, state->start));
+    TRY(occupy(state, data, index, state->start));
+    data->leases[index].is_current = true;
+    copy.host = data->leases[source].location;
+    copy.remote = keep_location(state, (location){way->buffers[0], way->used});
+    step *sent = new_transfer(state, from, name_of(data), copy);
+    copy.host = keep_location(state, (location){way->buffers[1], way->used});
+    copy.remote = data->leases[index].location;
+    step *received = new_transfer(state, to, name_of(data), copy);
+    if (!sent || !received) {
+        return OUT_OF_MEMORY();
+    }
+    way->used += bytes;
+    from->domain->bridge_bytes += way->used - smaller(way->used, way->bytes);
+    way->bytes = larger(way->bytes, way->used);
+    sent->seconds = from->rates.link_seconds + 2 * (double)bytes / from->rates.bytes_per_second;
+    received->seconds =
+        way->transport == GANTRY_TRANSPORT_PEER ? link_seconds(to, (double)bytes) : sent->seconds;
+    TRY(traffic_add_step(state, sent));
+    TRY(await(state, received, sent));
+    return report_transfer(state, received, from->device->name, to->device->name,
+                           sent->seconds + received->seconds);
+}
+
 static gantry_status send_bytes(traffic *state, lane *target, const char *name,
                                 const location *ends[2], uint64_t bytes, step **added)
 {
     view shape = {.rank = 1, .shape = {(int64_t)bytes}, .strides = {1}};
-    *added = new_transfer(state, target, name,
-                          (transfer){GANTRY_TO_DEVICE, ends[0], ends[1], shape, 1, false});
+    *added =
+        new_transfer(state, target, name,
+                     (transfer){GANTRY_TO_DEVICE, ends[0], ends[1], shape, .element_bytes = 1});
     return *added ? GANTRY_OK : OUT_OF_MEMORY();
 }
 
@@ -253,8 +342,10 @@ gantry_status traffic_bring(traffic *state, storage *data, size_t index)
 {
     size_t source = current_domain(state, data, index);
     if (source != index) {
-        TRY(source ? move(state, data, source, GANTRY_TO_HOST) : GANTRY_OK);
-        TRY(index ? move(state, data, index, GANTRY_TO_DEVICE) : GANTRY_OK);
+        TRY(source && index ? cross(state, data, source, index) : GANTRY_OK);
+        bool has_arrived = data->leases[index].is_current;
+        TRY(source && !has_arrived ? move(state, data, source, GANTRY_TO_HOST) : GANTRY_OK);
+        TRY(index && !has_arrived ? move(state, data, index, GANTRY_TO_DEVICE) : GANTRY_OK);
         /* Without optimization, each reader fetches its own. */
         data->leases[index].is_current =
             !index || options_of(state->pass)->level > GANTRY_LEVEL_NONE;

@@ -1,6 +1,6 @@
 /* Keeps track of where each value is while a variant's steps are made, and adds the transfers and
  * the waits that bring it where it is needed. A value crosses to a domain once, and goes from
- * device to device through the host. */
+ * device to device through the host unless they have a direct transport. */
 #ifndef CORE_PLAN_TRAFFIC_H
 #define CORE_PLAN_TRAFFIC_H
 

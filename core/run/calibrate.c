@@ -8,7 +8,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { WIDTH = 2048, HEADS = 32, HEAD = WIDTH / HEADS, LINK_BYTES = 64 << 20, LEAST_RUNS = 3 };
+enum { WIDTH = 2048, HEADS = 32, HEAD = WIDTH / HEADS, LINK_BYTES = 256 << 20, LEAST_RUNS = 3 };
 
 #define SECONDS_FOR_EACH 0.2
 #define RUN_SECONDS 0.02 /* to aim for, by the reported rates */
@@ -19,6 +19,7 @@ typedef struct workload {
     int64_t width;
     int layers;
     bool attends;
+    bool shares_weights; /* among the layers, where only the arithmetic counts */
 } workload;
 
 /* Weights of about 1 / sqrt(width), since zeros and overflows would both run at another speed. */
@@ -52,14 +53,17 @@ static void build(gantry_graph *graph, const workload *job)
         gantry_unary(graph, GANTRY_OP_SIN, gantry_iota(graph, GANTRY_F32, job->rows * job->width));
     x = gantry_reshape(graph, x, 2, (int64_t[]){job->rows, job->width});
     gantry_value *keys = NULL;
+    gantry_value *weights = NULL;
     if (job->attends) {
         x = gantry_reshape(graph, x, 3, (int64_t[]){job->rows, HEADS, HEAD});
         keys = gantry_cast(graph, gantry_slice(graph, x, 1, 0, HEADS / 4, 1), GANTRY_F16);
     }
     gantry_attention_options causal = {.struct_size = sizeof causal, .causal = true};
     for (int layer = 0; layer < job->layers; layer++) {
+        weights =
+            keys || (weights && job->shares_weights) ? weights : new_weights(graph, job, &seed);
         x = keys ? gantry_attention(graph, x, keys, keys, &causal)
-                 : gantry_linear(graph, x, new_weights(graph, job, &seed));
+                 : gantry_linear(graph, x, weights);
     }
     gantry_output(graph, "first", gantry_slice(graph, x, 0, 0, 1, 1));
 }
@@ -101,24 +105,28 @@ static gantry_status measure(gantry_scheduler *scheduler, workload job, double a
 static gantry_status measure_arithmetic(gantry_scheduler *scheduler, gantry_dtype dtype,
                                         bool attends, double overhead, double *rate)
 {
-    enum { MOST_ROWS = 512, MOST_LAYERS = 16 };
-    double row_flops = attends ? 2.0 * MOST_ROWS * WIDTH : 2.0 * WIDTH * WIDTH;
-    double rows = *rate * RUN_SECONDS / row_flops;
-    workload job = {dtype, attends || rows > 64 ? MOST_ROWS : 32, WIDTH,
-                    (int)fmin(fmax(rows / MOST_ROWS, 2), MOST_LAYERS), attends};
-    return measure(scheduler, job, row_flops * (double)job.rows, overhead, rate);
+    enum { ROWS = 512, FEW_ROWS = 32, MOST_LAYERS = 16 };
+    double affordable = *rate * RUN_SECONDS;
+    /* A fast device reaches its speed only on matrices as large as a model's. */
+    int64_t width = attends || affordable < 1e11 ? WIDTH : 3 * WIDTH;
+    double row_flops = 2.0 * (double)width * (double)(attends ? ROWS : width);
+    int64_t rows = attends || affordable > 2 * FEW_ROWS * row_flops ? ROWS : FEW_ROWS;
+    double flops = row_flops * (double)rows;
+    workload job = {dtype,   rows, width, (int)fmin(fmax(affordable / flops, 2), MOST_LAYERS),
+                    attends, true};
+    return measure(scheduler, job, flops, overhead, rate);
 }
 
 static gantry_status measure_compute(gantry_scheduler *scheduler, const device *target,
                                      gantry_rates *rates)
 {
     double groups_per_second = 1 / rates->group_seconds;
-    TRY(measure(scheduler, (workload){GANTRY_F16, 1, 64, 256, false}, 1, 0, &groups_per_second));
+    TRY(measure(scheduler, (workload){GANTRY_F16, 1, 64, .layers = 256}, 1, 0, &groups_per_second));
     double overhead = rates->group_seconds = 1 / groups_per_second;
 
     /* Far more than any cache holds, in matrices large enough to hide their launch. */
     double bytes = fmin(512e6, (double)pool_room(target->pool) / 4);
-    workload reading = {GANTRY_F16, 1, (int64_t)2 * WIDTH, 0, false};
+    workload reading = {GANTRY_F16, 1, .width = (int64_t)2 * WIDTH};
     double layer_bytes = 2.0 * (double)(reading.width * reading.width);
     reading.layers = (int)fmax(bytes / layer_bytes, 1);
     TRY(measure(scheduler, reading, layer_bytes, overhead, &rates->bytes_per_second));
@@ -131,14 +139,9 @@ static gantry_status measure_compute(gantry_scheduler *scheduler, const device *
 static gantry_status measure_link(gantry_runtime *runtime, const device *target,
                                   gantry_rates *rates)
 {
-    gantry_link_test small = {sizeof small, "host", target->name, 64, 100, 0, 0};
-    gantry_link_test large = {sizeof large,
-                              "host",
-                              target->name,
-                              smaller(LINK_BYTES, pool_room(target->pool) / 2),
-                              5,
-                              0,
-                              0};
+    gantry_link_test small = {sizeof small, "host", target->name, 64, .iterations = 100};
+    gantry_link_test large = {sizeof large, "host", target->name,
+                              smaller(LINK_BYTES, pool_room(target->pool) / 2), .iterations = 5};
     TRY(gantry_runtime_test_link(runtime, &small));
     TRY(gantry_runtime_test_link(runtime, &large));
     if (large.first_wrong_byte >= 0) {

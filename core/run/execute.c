@@ -100,13 +100,19 @@ static gantry_status run_transfer(gantry_plan *plan, step *next)
         .direction = what->direction,
         .buffer = next->lane->domain->buffers[what->remote->buffer],
         .offset = what->remote->offset,
-        .host = (char *)host->buffers[what->host->buffer] + what->host->offset,
+
         .bytes = view_elements(NULL, &shape) ? (uint64_t)span * what->element_bytes : 0,
         .queue = next->queue,
         .after = event_before(next),
     };
-    plan->counters.transfers++;
-    plan->counters.bytes_moved += copy.bytes;
+    if (what->direction == GANTRY_WITHIN_DEVICE) {
+        copy.source = next->lane->domain->buffers[what->host->buffer];
+        copy.source_offset = what->host->offset;
+    } else {
+        copy.host = (char *)host->buffers[what->host->buffer] + what->host->offset;
+    }
+    plan->counters.transfers += what->is_counted;
+    plan->counters.bytes_moved += what->is_counted ? copy.bytes : 0;
     const buffer *own = &host->working[HEAD_BUFFER];
     if (!what->is_staged || (uintptr_t)copy.host - (uintptr_t)own->handle < own->bytes) {
         return device_copy(next->lane->device, &copy, &next->done);
@@ -124,9 +130,8 @@ static void record_time(const gantry_plan *plan, const step *next, uint64_t star
     seconds[0] += next->seconds;
     seconds[1] += (double)(end - start) * 1e-9;
     const char *name = next->lane->device->name;
-    bool outward = next->transfer.direction == GANTRY_TO_DEVICE;
     char link[128];
-    snprintf(link, sizeof link, "%s to %s", outward ? "host" : name, outward ? name : "host");
+    snprintf(link, sizeof link, "%s %s", direction_word(next->transfer.direction), name);
     profile_event(&plan->client.runtime->log, next->split ? name : link, next->name, start, end);
 }
 

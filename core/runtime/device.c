@@ -47,6 +47,8 @@ gantry_status device_add(plugin *source, const gantry_capabilities *capabilities
                     "a device needs a struct_size, a description, a known kind and finite rates");
     }
     known.struct_size = sizeof known;
+    known.exports = source->table.allocate && source->table.export_memory ? known.exports : 0;
+    known.imports = source->table.allocate && source->table.import_memory ? known.imports : 0;
 
     gantry_runtime *runtime = source->runtime;
     device *added = ARENA_NEW(&runtime->memory, device, 1);
@@ -152,7 +154,7 @@ gantry_status device_copy(device *target, const gantry_copy *copy, gantry_event 
         return GANTRY_OK;
     }
     trace_step(&target->plugin->runtime->log, "copy %" PRIu64 " bytes %s %s", copy->bytes,
-               copy->direction == GANTRY_TO_DEVICE ? "to" : "from", target->name);
+               direction_word(copy->direction), target->name);
     gantry_event event = {copy->queue, 0};
     TRY(device_result(target, target->plugin->table.copy(target->context, copy, &event)));
     *done = event.ticket ? event : *done;

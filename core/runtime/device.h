@@ -46,6 +46,11 @@ void device_unlock(device *target);
 /* Passes on the result of a call into the plugin, with the device's name before a message. */
 gantry_status device_result(const device *target, gantry_status status);
 
+static inline const char *direction_word(gantry_direction direction)
+{
+    return direction == GANTRY_TO_DEVICE ? "to" : direction == GANTRY_TO_HOST ? "from" : "within";
+}
+
 /* With the lock held. A copy sets `done` only if it is still running. */
 gantry_status device_copy(device *target, const gantry_copy *copy, gantry_event *done);
 gantry_status device_wait(device *target, gantry_event event);

@@ -103,23 +103,24 @@ static device *allocator_of(const buffer *allocated)
     return allocated->pinner ? allocated->pinner : allocated->pool->owner;
 }
 
-static gantry_memory_kind kind_of(const buffer *allocated)
+/* `shared` is NULL unless the memory is for export. */
+static gantry_status allocate(pool *from, device *pinner, gantry_shared_memory *shared,
+                              uint64_t bytes, buffer *allocated)
 {
-    return allocated->pinner ? GANTRY_MEMORY_PINNED : GANTRY_MEMORY_DEVICE;
-}
-
-static gantry_status allocate(pool *from, device *pinner, uint64_t bytes, buffer *allocated)
-{
-    buffer result = {from, pinner, NULL, round_up(larger(bytes, 1), GANTRY_ALIGNMENT)};
+    gantry_memory_kind kind = pinner ? GANTRY_MEMORY_PINNED : GANTRY_MEMORY_DEVICE;
+    buffer result = {from, pinner, NULL, round_up(larger(bytes, 1), GANTRY_ALIGNMENT),
+                     shared ? GANTRY_MEMORY_EXPORTED : kind};
     TRY(reserve(from, result.bytes));
     trace_step(&from->runtime->log, "allocate %" PRIu64 " bytes on %s", result.bytes, from->name);
     device *allocator = allocator_of(&result);
     gantry_status status;
     if (allocator) {
+        const gantry_plugin *table = &allocator->plugin->table;
         device_lock(allocator);
         status = device_result(
-            allocator, allocator->plugin->table.allocate(allocator->context, kind_of(&result),
-                                                         result.bytes, &result.handle));
+            allocator,
+            shared ? table->export_memory(allocator->context, shared, &result.handle)
+                   : table->allocate(allocator->context, kind, result.bytes, &result.handle));
         device_unlock(allocator);
     } else {
         status = allocate_on_host(result.bytes, &result.handle);
@@ -132,18 +133,36 @@ static gantry_status allocate(pool *from, device *pinner, uint64_t bytes, buffer
     return status;
 }
 
+gantry_status buffer_export(pool *from, gantry_shared_memory *shared, buffer *allocated)
+{
+    shared->bytes = round_up(shared->bytes, GANTRY_ALIGNMENT);
+    return allocate(from, NULL, shared, shared->bytes, allocated);
+}
+
+gantry_status buffer_import(pool *to, const gantry_shared_memory *shared, buffer *imported)
+{
+    buffer result = {.pool = to, .kind = GANTRY_MEMORY_IMPORTED};
+    trace_step(&to->runtime->log, "import %" PRIu64 " bytes on %s", shared->bytes, to->name);
+    device_lock(to->owner);
+    gantry_status status =
+        to->owner->plugin->table.import_memory(to->owner->context, shared, &result.handle);
+    device_unlock(to->owner);
+    *imported = status == GANTRY_OK ? result : *imported;
+    return device_result(to->owner, status);
+}
+
 gantry_status buffer_allocate(pool *from, uint64_t bytes, buffer *allocated)
 {
-    return allocate(from, NULL, bytes, allocated);
+    return allocate(from, NULL, NULL, bytes, allocated);
 }
 
 gantry_status buffer_allocate_pinned(pool *host, device *reader, uint64_t bytes, buffer *allocated)
 {
     /* Pinned memory is scarce, and only quicker. */
-    if (reader && allocate(host, reader, bytes, allocated) == GANTRY_OK) {
+    if (reader && allocate(host, reader, NULL, bytes, allocated) == GANTRY_OK) {
         return GANTRY_OK;
     }
-    return allocate(host, NULL, bytes, allocated);
+    return allocate(host, NULL, NULL, bytes, allocated);
 }
 
 void buffer_free(buffer *allocated)
@@ -156,7 +175,7 @@ void buffer_free(buffer *allocated)
     device *allocator = allocator_of(allocated);
     if (allocator) {
         device_lock(allocator);
-        allocator->plugin->table.free(allocator->context, kind_of(allocated), allocated->handle);
+        allocator->plugin->table.free(allocator->context, allocated->kind, allocated->handle);
         device_unlock(allocator);
     } else if (allocated->bytes < MAPPED_BYTES) {
         free(allocated->handle);

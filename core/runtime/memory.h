@@ -4,6 +4,8 @@
 
 #include "core/base/arena.h"
 
+#include <gantry/plugin.h>
+
 #include <stdatomic.h>
 
 /* Sums of sizes stop here, beyond any budget, so that they cannot overflow. */
@@ -30,7 +32,8 @@ typedef struct buffer {
     pool *pool;     /* NULL until it is allocated */
     device *pinner; /* the device that gave this host memory, if any */
     void *handle;   /* an address, on the host */
-    uint64_t bytes;
+    uint64_t bytes; /* that count against the budget */
+    gantry_memory_kind kind;
 } buffer;
 
 /* Parses GANTRY_MEMORY. */
@@ -49,6 +52,10 @@ gantry_status buffer_allocate(pool *from, uint64_t bytes, buffer *allocated);
 
 /* Host memory that `reader` copies quickly, if it offers any. With no reader, as above. */
 gantry_status buffer_allocate_pinned(pool *host, device *reader, uint64_t bytes, buffer *allocated);
+
+/* Memory of a device that another may import. */
+gantry_status buffer_export(pool *from, gantry_shared_memory *shared, buffer *allocated);
+gantry_status buffer_import(pool *to, const gantry_shared_memory *shared, buffer *imported);
 
 /* Does nothing to a zeroed buffer. */
 void buffer_free(buffer *allocated);

@@ -42,6 +42,7 @@ struct gantry_runtime {
     account host_account;
     pool host_pool;
     list plugins;
+    list links; /* the pairs of devices that have been tested */
     client *newest_client;
     const gantry_runtime_info *info;
 };

@@ -280,12 +280,14 @@ typedef struct gantry_link_test {
     const char *to;
     uint64_t bytes;
     int iterations;
+    gantry_transport transport;
     /* Results. */
     double seconds;           /* of the quickest iteration */
     int64_t first_wrong_byte; /* -1 if all arrived */
 } gantry_link_test;
 
-/* Sends a pattern that never repeats, staged through the host, and checks what arrives. */
+/* Sends a pattern that never repeats, and checks what arrives. Gives GANTRY_ERROR_UNSUPPORTED, with
+ * the reason, if the two do not have that transport. */
 GANTRY_API gantry_status gantry_runtime_test_link(gantry_runtime *runtime, gantry_link_test *test);
 
 /* ---- Ops ---- */

@@ -17,7 +17,7 @@ tests_core_libfixtures_la_SOURCES = tests/core/fixtures.c tests/core/fixtures.h
 tests_core_libfixtures_la_CFLAGS = $(TEST_CFLAGS)
 
 core_tests = tests/core/loading tests/core/misuse tests/core/planning tests/core/running \
-	tests/core/scheduling tests/core/machine tests/core/lifetime
+	tests/core/scheduling tests/core/links tests/core/machine tests/core/lifetime
 check_PROGRAMS += $(core_tests)
 TESTS += $(core_tests)
 
@@ -29,6 +29,8 @@ tests_core_planning_CFLAGS = $(TEST_CFLAGS)
 tests_core_planning_LDADD = tests/core/libfixtures.la $(TEST_LIBS)
 tests_core_scheduling_CFLAGS = $(TEST_CFLAGS) $(JANSSON_CFLAGS)
 tests_core_scheduling_LDADD = tests/core/libfixtures.la $(TEST_LIBS) $(JANSSON_LIBS)
+tests_core_links_CFLAGS = $(TEST_CFLAGS)
+tests_core_links_LDADD = tests/core/libfixtures.la $(TEST_LIBS)
 tests_core_running_CFLAGS = $(TEST_CFLAGS)
 tests_core_running_LDADD = tests/core/libfixtures.la tools/conform/libconform.la $(TEST_LIBS)
 

@@ -9,12 +9,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 enum { MOST_DEVICES = 4, POISON = 0xab };
 
 typedef struct allocation {
     uint64_t bytes;
     char *data;
+    int fd; /* of shared memory */
 } allocation;
 
 typedef struct program {
@@ -122,6 +125,8 @@ static gantry_status add_devices(mock *self)
             .bytes_per_second = 1e9 * (double)number_setting(host, "SPEED", 1000),
             .flops = 1e10 * (double)number_setting(host, "SPEED", 1000),
             .specializations = (uint32_t)number_setting(host, "CLASSES", 0),
+            .exports = (uint32_t)number_setting(host, "DIRECT", 0),
+            .imports = (uint32_t)number_setting(host, "DIRECT", 0),
             .layouts = number_setting(host, "PACKED", 1) ? layouts : NULL};
         self->devices[i].owner = self;
         gantry_status status = host->add_device(host, &capabilities, &self->devices[i]);
@@ -216,7 +221,7 @@ static gantry_status allocate(void *context, gantry_memory_kind kind, uint64_t b
     }
     *buffer = memset(data, POISON, bytes);
     if (handle) {
-        *handle = (allocation){bytes, data};
+        *handle = (allocation){bytes, data, -1};
         *buffer = handle;
     }
     return GANTRY_OK;
@@ -227,8 +232,51 @@ static void free_buffer(void *context, gantry_memory_kind kind, void *buffer)
     enter(owner_of(context), "free");
     if (kind == GANTRY_MEMORY_DEVICE) {
         free(((allocation *)buffer)->data);
+    } else if (kind != GANTRY_MEMORY_PINNED) {
+        munmap(((allocation *)buffer)->data, ((allocation *)buffer)->bytes);
+        close(((allocation *)buffer)->fd);
     }
     free(buffer);
+}
+
+static gantry_status map_file(const mock *self, int fd, uint64_t bytes, int flags, void **buffer)
+{
+    allocation *handle = malloc(sizeof *handle);
+    char *data = handle ? mmap(NULL, bytes, PROT_READ | PROT_WRITE, flags, fd, 0) : MAP_FAILED;
+    if (data == MAP_FAILED) {
+        free(handle);
+        return self->host->fail(GANTRY_ERROR_MEMORY, "out of shared memory");
+    }
+    *handle = (allocation){bytes, data, fd};
+    *buffer = handle;
+    return GANTRY_OK;
+}
+
+static gantry_status export_memory(void *context, gantry_shared_memory *shared, void **buffer)
+{
+    gantry_status status = enter(owner_of(context), "export");
+    if (status != GANTRY_OK) {
+        return status;
+    }
+    int fd = memfd_create("mock", MFD_CLOEXEC);
+    shared->fd = shared->transport == GANTRY_TRANSPORT_OPAQUE_FD ? dup(fd) : -1;
+    return map_file(owner_of(context), ftruncate(fd, (off_t)shared->bytes) ? -1 : fd, shared->bytes,
+                    MAP_SHARED, buffer);
+}
+
+static gantry_status import_memory(void *context, const gantry_shared_memory *shared, void **buffer)
+{
+    mock *self = owner_of(context);
+    gantry_status status = enter(self, "import");
+    if (status != GANTRY_OK) {
+        return status;
+    }
+    int fd = shared->transport == GANTRY_TRANSPORT_PEER
+                 ? dup(((const allocation *)shared->buffer)->fd)
+                 : shared->fd;
+    int flags =
+        number_setting(self->host, "BLANK_IMPORTS", 0) ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED;
+    return map_file(self, fd, shared->bytes, flags, buffer);
 }
 
 static gantry_status enqueue(device *target, const char *call, job work, gantry_event *done)
@@ -320,6 +368,11 @@ static gantry_status perform(const mock *self, const job *work)
         return self->cpu->launch(self->cpu_device, work->program->inner, &request, &request.after);
     }
     char *data = ((const allocation *)work->copy.buffer)->data + work->copy.offset;
+    if (work->copy.direction == GANTRY_WITHIN_DEVICE) {
+        memcpy(data, ((const allocation *)work->copy.source)->data + work->copy.source_offset,
+               work->copy.bytes);
+        return GANTRY_OK;
+    }
     bool inward = work->copy.direction == GANTRY_TO_DEVICE;
     memcpy(inward ? data : work->copy.host, inward ? work->copy.host : data, work->copy.bytes);
     uint64_t dropped = (uint64_t)number_setting(self->host, "DROP_FROM", -1) - work->copy.offset;
@@ -351,16 +404,30 @@ static gantry_status wait_for(void *context, gantry_event event, uint64_t timeou
 const gantry_plugin *gantry_plugin_entry(uint32_t abi_major, uint32_t abi_minor)
 {
     static const char *const settings[] = {
-        "DEVICES",   "a letter for each device: g, i or s; anything else fails the probe",
-        "REFUSE",    "the numbers of the ops that it does not support",
-        "PACKED",    "0 if it reads no packed layout",
-        "FUSE",      "0 if it turns down every group",
-        "LARGEST",   "its largest allocation",
-        "SPEED",     "its bandwidth in GB/s, to which its FLOP/s are proportional",
-        "CLASSES",   "its specializations",
-        "MAKE",      "devices of different makes are different cards",
-        "DROP_FROM", "uploads write zeros from this offset on, as some drivers do",
-        "FAIL_AT",   "the call that fails, counted from 1",
+        "DEVICES",
+        "a letter for each device: g, i or s; anything else fails the probe",
+        "REFUSE",
+        "the numbers of the ops that it does not support",
+        "PACKED",
+        "0 if it reads no packed layout",
+        "FUSE",
+        "0 if it turns down every group",
+        "LARGEST",
+        "its largest allocation",
+        "SPEED",
+        "its bandwidth in GB/s, to which its FLOP/s are proportional",
+        "CLASSES",
+        "its specializations",
+        "MAKE",
+        "devices of different makes are different cards",
+        "DROP_FROM",
+        "uploads write zeros from this offset on, as some drivers do",
+        "DIRECT",
+        "a bit for each direct transport that it has",
+        "BLANK_IMPORTS",
+        "1 if imported memory is only zeros, as with some drivers",
+        "FAIL_AT",
+        "the call that fails, counted from 1",
         NULL};
     static const gantry_plugin table = {
         .struct_size = sizeof table,
@@ -383,6 +450,8 @@ const gantry_plugin *gantry_plugin_entry(uint32_t abi_major, uint32_t abi_minor)
         .measure = measure,
         .accepts_group = accepts_group,
         .wait = wait_for,
+        .export_memory = export_memory,
+        .import_memory = import_memory,
     };
     (void)abi_major, (void)abi_minor;
     return &table;

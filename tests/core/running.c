@@ -121,8 +121,9 @@ START_TEST(random_graphs_give_the_same_results_on_any_mix_of_devices)
     setenv("GANTRY_MOCK_SPEED", pick(&seed, 2) ? "" : "1", 1);
     setenv("GANTRY_TWIN_SPEED", pick(&seed, 2) ? "" : "1", 1);
     gantry_plan *mixed =
-        new_plan(SETTINGS("GANTRY_TWIN_DEVICES=g", "GANTRY_TWIN_MAKE=2", "GANTRY_TWIN_PACKED=0",
-                          random_refusals("MOCK", &seed, refusals[0]),
+        new_plan(SETTINGS("GANTRY_TWIN_DEVICES=g", "GANTRY_MOCK_DIRECT=2", "GANTRY_TWIN_DIRECT=2",
+                          _i % 3 ? "GANTRY_TWIN_MAKE=2" : "GANTRY_TWIN_MAKE=1",
+                          "GANTRY_TWIN_PACKED=0", random_refusals("MOCK", &seed, refusals[0]),
                           random_refusals("TWIN", &seed, refusals[1])),
                  random_graph((uint64_t)_i));
     gantry_plan *plans[] = {plain, mixed};

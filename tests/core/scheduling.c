@@ -609,21 +609,6 @@ START_TEST(large_tensors_are_staged_in_both_directions)
 }
 END_TEST
 
-START_TEST(a_link_test_finds_the_first_wrong_byte)
-{
-    static const char *const ends[] = {"host", "mock:0", "mock:1"};
-    gantry_runtime *runtime = new_runtime(
-        SETTINGS(TWO_GPUS, _i ? "GANTRY_MOCK_DROP_FROM=2500000" : "GANTRY_MOCK_DROP_FROM="));
-    for (int pair = 0; pair < 9; pair++) {
-        gantry_link_test test = {sizeof test, ends[pair / 3], ends[pair % 3], 3000003, 2, 0, 0};
-        ck_assert_ok(gantry_runtime_test_link(runtime, &test));
-        ck_assert_int_eq(test.first_wrong_byte, _i && pair ? 2500000 : -1);
-        ck_assert_double_gt(test.seconds, 0);
-    }
-    gantry_release(runtime);
-}
-END_TEST
-
 /* The mock claims to be far quicker than the CPU that does its work. */
 START_TEST(a_profile_is_a_chrome_trace_and_corrects_later_estimates)
 {
@@ -655,7 +640,7 @@ START_TEST(a_profile_is_a_chrome_trace_and_corrects_later_estimates)
         json_object_set(lanes, json_string_value(json_object_get(event, "tid")), event);
     }
     ck_assert_uint_eq(json_object_size(lanes), 4);
-    ck_assert(json_object_get(lanes, "host to mock:0") && json_object_get(lanes, "cpu:0"));
+    ck_assert(json_object_get(lanes, "to mock:0") && json_object_get(lanes, "cpu:0"));
     json_decref(lanes);
     json_decref(events);
 }
@@ -708,7 +693,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, started_plans_form_a_pipeline);
     tcase_add_test(tests, a_wait_times_out_and_a_cancelled_run_says_so);
     tcase_add_test(tests, large_tensors_are_staged_in_both_directions);
-    tcase_add_loop_test(tests, a_link_test_finds_the_first_wrong_byte, 0, 2);
+
     tcase_add_test(tests, a_profile_is_a_chrome_trace_and_corrects_later_estimates);
     tcase_add_test(tests, a_calibration_lasts_for_the_machine_that_it_was_made_on);
     return suite;

@@ -230,6 +230,8 @@ static const struct {
     {0, "plan model.gguf --nodes", "attention"},
     {0, "links --size 1 --json", "\"status\": \"ok\""},
     {0, "links host cpu --size 1 --iterations 1", "GB/s"},
+    {0, "links cpu cpu --transport Peer", "unsupported: both ends"},
+    {2, "links --transport pigeon", "--transport takes"},
     {2, "links cpu", "links needs"},
     {1, "links cpu absent:0", "absent"},
     {0, "bench model.gguf --prefill 0 --decode 2", "tokens/s"},
