@@ -19,7 +19,8 @@ plugins_cuda_gantry_cuda_la_SOURCES = \
 	plugins/cuda/flash.c \
 	plugins/cuda/plugin.c \
 	plugins/cuda/product.c \
-	plugins/cuda/program.c
+	plugins/cuda/program.c \
+	plugins/cuda/sharing.c
 nodist_plugins_cuda_gantry_cuda_la_SOURCES = plugins/cuda/sources.c
 plugins_cuda_gantry_cuda_la_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS)
 plugins_cuda_gantry_cuda_la_LDFLAGS = $(MODULE_FLAGS)

@@ -141,6 +141,8 @@ void cuda_free(void *device, gantry_memory_kind kind, void *buffer)
     }
     if (kind == GANTRY_MEMORY_PINNED) {
         self->driver->cuMemFreeHost(buffer);
+    } else if (kind == GANTRY_MEMORY_IMPORTED) {
+        cuda_free_import(self, (uintptr_t)buffer);
     } else {
         self->driver->cuMemFree((uintptr_t)buffer);
     }
@@ -183,6 +185,21 @@ CUresult cuda_end_work(cuda_device *device, gantry_queue queue, gantry_event aft
     return shared ? find_mark(device, *done, &mark) : CUDA_SUCCESS;
 }
 
+static CUresult start_copy(const cuda_device *self, const gantry_copy *copy)
+{
+    CUdeviceptr address = (uintptr_t)copy->buffer + copy->offset;
+    CUstream stream = self->queues[copy->queue].stream;
+    switch (copy->direction) {
+    case GANTRY_TO_DEVICE:
+        return self->driver->cuMemcpyHtoDAsync(address, copy->host, copy->bytes, stream);
+    case GANTRY_TO_HOST:
+        return self->driver->cuMemcpyDtoHAsync(copy->host, address, copy->bytes, stream);
+    default:
+        return self->driver->cuMemcpyDtoDAsync(
+            address, (uintptr_t)copy->source + copy->source_offset, copy->bytes, stream);
+    }
+}
+
 gantry_status cuda_copy(void *device, const gantry_copy *copy, gantry_event *done)
 {
     cuda_device *self = device;
@@ -190,14 +207,8 @@ gantry_status cuda_copy(void *device, const gantry_copy *copy, gantry_event *don
     if (status != GANTRY_OK) {
         return status;
     }
-    CUdeviceptr address = (uintptr_t)copy->buffer + copy->offset;
-    CUstream stream = self->queues[copy->queue].stream;
     CUresult result = cuda_start_work(self, copy->queue, copy->after);
-    if (!result && copy->bytes > 0) {
-        result = copy->direction == GANTRY_TO_DEVICE
-                     ? self->driver->cuMemcpyHtoDAsync(address, copy->host, copy->bytes, stream)
-                     : self->driver->cuMemcpyDtoHAsync(copy->host, address, copy->bytes, stream);
-    }
+    result = result || copy->bytes == 0 ? result : start_copy(self, copy);
     result = result ? result : cuda_end_work(self, copy->queue, copy->after, done);
     return cuda_leave(self, cuda_check(self, result, "copy"));
 }

@@ -20,7 +20,9 @@
     X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventQuery) \
     X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) X(cuFuncSetAttribute) \
     X(cuLaunchKernelEx) X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuGraphDestroy) \
-    X(cuGraphExecDestroy)
+    X(cuGraphExecDestroy) \
+    X(cuDeviceCanAccessPeer) X(cuCtxEnablePeerAccess) X(cuMemcpyDtoDAsync) \
+    X(cuImportExternalMemory) X(cuExternalMemoryGetMappedBuffer) X(cuDestroyExternalMemory)
 
 #define NVRTC_FUNCTIONS(X) \
     X(nvrtcVersion) X(nvrtcGetErrorString) X(nvrtcGetNumSupportedArchs) X(nvrtcGetSupportedArchs) \
@@ -48,6 +50,7 @@ typedef struct cuda_queue {
 } cuda_queue;
 
 typedef struct cuda_blas cuda_blas;
+typedef struct cuda_import cuda_import;
 
 typedef struct cuda_device {
     const gantry_host *host;
@@ -66,6 +69,7 @@ typedef struct cuda_device {
     void *status; /* pinned, and so at the same address on the device */
     CUdeviceptr counters;
     cuda_blas *blas;
+    cuda_import *imports;
 } cuda_device;
 
 /* Turns a result into a status, with a message that it was not possible to do `action`. */
@@ -92,6 +96,11 @@ gantry_status cuda_compile(void *device, const gantry_split *split, void **progr
 gantry_status cuda_launch(void *device, void *program, const gantry_launch *launch,
                           gantry_event *done);
 void cuda_release(void *device, void *program);
+
+/* sharing.c. Freeing is within the context, and leaves a peer's memory to the peer. */
+gantry_status cuda_export_memory(void *device, gantry_shared_memory *shared, void **buffer);
+gantry_status cuda_import_memory(void *device, const gantry_shared_memory *shared, void **buffer);
+void cuda_free_import(cuda_device *device, CUdeviceptr address);
 
 /* compiler.c */
 gantry_status cuda_choose_generation(cuda_device *device, int generation);

@@ -81,6 +81,8 @@ static void describe(cuda_device *device, int generation, gantry_capabilities *c
     capabilities->half_flops = 0.45 * tensor_flops;
     capabilities->int8_flops = 0.3 * tensor_flops;
     capabilities->layouts = layouts;
+    capabilities->exports = 1U << GANTRY_TRANSPORT_PEER;
+    capabilities->imports = capabilities->exports | 1U << GANTRY_TRANSPORT_OPAQUE_FD;
     capabilities->driver = device->driver_version;
 }
 
@@ -227,7 +229,9 @@ const gantry_plugin *gantry_plugin_entry(uint32_t abi_major, uint32_t abi_minor)
                                          .release = cuda_release,
                                          .measure = cuda_measure,
                                          .accepts_group = gpu_accepts_group,
-                                         .wait = cuda_wait};
+                                         .wait = cuda_wait,
+                                         .export_memory = cuda_export_memory,
+                                         .import_memory = cuda_import_memory};
     (void)abi_minor;
     return abi_major == GANTRY_ABI_MAJOR ? &plugin : NULL;
 }

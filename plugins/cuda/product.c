@@ -9,7 +9,7 @@ enum { WARP = 32, FRAGMENT_ROWS = 8, MOST_FRAGMENTS = 8, HALF_BYTES = 2, MOST_CO
 /* Chosen by measurement on an H100. */
 enum {
     OWN_PACKED_ROWS = 128, /* cuBLASLt takes more rows than these */
-    OWN_DENSE_ROWS = 64,
+    OWN_DENSE_ROWS = 32,
     RESIDENT_WARPS = 16, /* of a multiprocessor */
     UNITS_IN_FLIGHT = 4, /* for a warp */
     MOST_PIECES = 16,

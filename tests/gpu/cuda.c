@@ -3,6 +3,8 @@
 
 #include <cuda.h>
 #include <dlfcn.h>
+#include <fcntl.h>
+#include <gantry/plugin.h>
 #include <glob.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -17,7 +19,7 @@ static const atomic_int *live_objects;
 static atomic_int *graph_runs;
 
 /* Once a mock is loaded, the plugin gets it for the library of that name. */
-static void *load_mock(const char *path)
+static void *load_library(const char *path)
 {
     void *library = dlopen(path, RTLD_NOW);
     ck_assert_msg(library, "%s", dlerror());
@@ -26,7 +28,7 @@ static void *load_mock(const char *path)
 
 static void mock_devices(const char *generations)
 {
-    void *driver = load_mock(MOCK_FOLDER "libcuda.so");
+    void *driver = load_library(MOCK_FOLDER "libcuda.so");
     live_objects = dlsym(driver, "mock_cuda_live");
     graph_runs = dlsym(driver, "mock_cuda_runs");
     setenv("MOCK_CUDA_GENERATIONS", generations, 1);
@@ -73,7 +75,7 @@ static const char *const compiled_cases[] = {"unary/f16",
 START_TEST(compiles_for_the_oldest_and_the_newest_features)
 {
     mock_devices(_i == 0 ? "75" : "90");
-    load_mock(MOCK_FOLDER "libcublasLt.so");
+    load_library(MOCK_FOLDER "libcublasLt.so");
     gantry_runtime *runtime = runtime_of("cuda", NULL);
     for (int i = 0; i < (wants_all_cases() ? 1 : COUNT(compiled_cases)); i++) {
         run_conformance(runtime, "cuda:0", wants_all_cases() ? NULL : compiled_cases[i],
@@ -217,7 +219,7 @@ END_TEST
 START_TEST(a_failed_compile_gives_the_compilers_words)
 {
     mock_devices("90");
-    load_mock(MOCK_FOLDER "libnvrtc.so");
+    load_library(MOCK_FOLDER "libnvrtc.so");
     ck_assert_fails(run_matmul("cuda,-cpu", 1, NULL), GANTRY_ERROR_DEVICE,
                     "matvec kernel: NVRTC_ERROR_COMPILATION the mock compiler declines");
 }
@@ -233,7 +235,7 @@ static bool has_loaded_cublas(void)
 START_TEST(cublas_is_loaded_only_when_wanted)
 {
     mock_working_devices("90");
-    ck_assert_ok(run_matmul("cuda,-cpu", 64, NULL));
+    ck_assert_ok(run_matmul("cuda,-cpu", 32, NULL));
     ck_assert_ok(run_matmul("cuda,-cpu", 512, "GANTRY_CUDA_CUBLAS= Off "));
     ck_assert(!has_loaded_cublas());
     ck_assert_fails(run_matmul("cuda,-cpu", 1, "GANTRY_CUDA_CUBLAS=maybe"), GANTRY_ERROR_SETTING,
@@ -244,7 +246,7 @@ END_TEST
 START_TEST(runs_without_a_working_cublas)
 {
     mock_working_devices("90");
-    load_mock(MOCK_FOLDER "libcublasLt.so");
+    load_library(MOCK_FOLDER "libcublasLt.so");
     setenv("MOCK_CUBLAS_FAILS", "1", 1);
     ck_assert_ok(run_matmul("cuda,-cpu", 512, NULL));
     ck_assert_int_eq(warnings, 1);
@@ -276,6 +278,101 @@ START_TEST(compiles_again_only_for_another_gpu_or_a_damaged_entry)
 }
 END_TEST
 
+/* The test is the host here, as only another API's plugin could hand the core a descriptor. */
+static void *devices[3];
+static int device_count;
+
+static gantry_status keep_device(const gantry_host *host, const gantry_capabilities *capabilities,
+                                 void *device)
+{
+    (void)host;
+    (void)capabilities;
+    devices[device_count++] = device;
+    return GANTRY_OK;
+}
+
+static void ignore_trace(const gantry_host *host, const char *format, ...)
+{
+    (void)host;
+    (void)format;
+}
+
+static const char *no_setting(const gantry_host *host, const char *key)
+{
+    (void)host;
+    (void)key;
+    return NULL;
+}
+
+static void share_with_peers(const gantry_plugin *plugin)
+{
+    gantry_shared_memory shared = {.struct_size = sizeof shared,
+                                   .transport = GANTRY_TRANSPORT_PEER,
+                                   .bytes = 8,
+                                   .device = devices[0]};
+    void *imported = NULL;
+    ck_assert_ok(plugin->export_memory(devices[0], &shared, &shared.buffer));
+    ck_assert_fails(plugin->import_memory(devices[2], &shared, &imported), GANTRY_ERROR_UNSUPPORTED,
+                    "cannot reach");
+    memcpy(shared.buffer, "1234567", 8);
+    for (int i = 0; i < 2; i++) {
+        char arrived[] = "------";
+        ck_assert_ok(plugin->import_memory(devices[i], &shared, &imported));
+        gantry_copy copy = {.direction = GANTRY_WITHIN_DEVICE,
+                            .buffer = arrived,
+                            .offset = 1,
+                            .bytes = 3,
+                            .source = imported,
+                            .source_offset = 2};
+        ck_assert_ok(plugin->copy(devices[i], &copy, &(gantry_event){0}));
+        ck_assert_str_eq(arrived, "-345--");
+        plugin->free(devices[i], GANTRY_MEMORY_IMPORTED, imported);
+    }
+    plugin->free(devices[0], GANTRY_MEMORY_EXPORTED, shared.buffer);
+}
+
+static void import_a_descriptor(const gantry_plugin *plugin)
+{
+    gantry_shared_memory shared = {.struct_size = sizeof shared,
+                                   .transport = GANTRY_TRANSPORT_OPAQUE_FD,
+                                   .bytes = 8,
+                                   .fd = open("/dev/null", O_RDONLY)};
+    void *imported = NULL;
+    mock_failure("cuExternalMemoryGetMappedBuffer", CUDA_ERROR_INVALID_VALUE);
+    ck_assert_fails(plugin->import_memory(devices[0], &shared, &imported), GANTRY_ERROR_DEVICE,
+                    "import");
+    ck_assert_int_ge(fcntl(shared.fd, F_GETFD), 0);
+    unsetenv("MOCK_CUDA_FAILURE");
+    ck_assert_ok(plugin->import_memory(devices[0], &shared, &imported));
+    ck_assert_int_lt(fcntl(shared.fd, F_GETFD), 0);
+    plugin->free(devices[0], GANTRY_MEMORY_IMPORTED, imported);
+}
+
+START_TEST(shares_memory)
+{
+    mock_working_devices("90 90 75");
+    void *file = load_library(BUILD_FOLDER "/plugins/cuda/.libs/gantry-cuda.so");
+    gantry_plugin_entry_function *entry = dlsym(file, "gantry_plugin_entry");
+    const gantry_plugin *plugin = entry(GANTRY_ABI_MAJOR, GANTRY_ABI_MINOR);
+    gantry_host host = {.fail = gantry_fail,
+                        .trace = ignore_trace,
+                        .setting = no_setting,
+                        .add_device = keep_device};
+    void *state = NULL;
+    ck_assert_ok(plugin->probe(&host, &state));
+    for (int i = 0; i < COUNT(devices); i++) {
+        ck_assert_ok(plugin->open(devices[i], &(uint64_t){0}));
+    }
+    share_with_peers(plugin);
+    import_a_descriptor(plugin);
+    for (int i = 0; i < COUNT(devices); i++) {
+        plugin->close(devices[i]);
+    }
+    plugin->finish(state);
+    ck_assert_int_eq(*live_objects, 0);
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("gpu-cuda");
@@ -293,6 +390,7 @@ Suite *test_suite(void)
     tcase_add_test(driver, cublas_is_loaded_only_when_wanted);
     tcase_add_test(driver, runs_without_a_working_cublas);
     tcase_add_test(driver, compiles_again_only_for_another_gpu_or_a_damaged_entry);
+    tcase_add_test(driver, shares_memory);
     suite_add_tcase(suite, kernels);
     suite_add_tcase(suite, driver);
     return suite;

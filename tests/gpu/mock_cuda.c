@@ -14,6 +14,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 /* NOLINTBEGIN(performance-no-int-to-ptr, readability-inconsistent-declaration-parameter-name) */
 
@@ -131,7 +132,7 @@ MOCK(cuDeviceGetAttribute, (int *value, CUdevice_attribute which, CUdevice devic
 MOCK(cuDeviceGetName, (char *name, int capacity, CUdevice device), snprintf(name, (size_t)capacity, "Mock GPU %d", device))
 MOCK(cuDeviceGetUuid, (CUuuid *uuid, CUdevice device), memset(uuid, device + 1, sizeof *uuid))
 MOCK(cuDeviceTotalMem, (size_t *bytes, CUdevice device), *bytes = MEMORY_BYTES)
-MOCK(cuDevicePrimaryCtxRetain, (CUcontext *context, CUdevice device), *context = (CUcontext)&mock_cuda_live; mock_cuda_live++)
+MOCK(cuDevicePrimaryCtxRetain, (CUcontext *context, CUdevice device), *context = (CUcontext)(uintptr_t)(device + 1); mock_cuda_live++)
 MOCK(cuDevicePrimaryCtxRelease, (CUdevice device), mock_cuda_live--)
 MOCK(cuCtxPushCurrent, (CUcontext context), mock_cuda_live++)
 MOCK(cuCtxPopCurrent, (CUcontext *context), mock_cuda_live--)
@@ -162,6 +163,12 @@ MOCK(cuGraphInstantiateWithFlags, (CUgraphExec *ready, CUgraph graph, unsigned l
 MOCK(cuGraphLaunch, (CUgraphExec ready, CUstream stream), mock_cuda_runs++)
 MOCK(cuGraphDestroy, (CUgraph graph), drop(graph))
 MOCK(cuGraphExecDestroy, (CUgraphExec ready), drop(ready))
+MOCK(cuDeviceCanAccessPeer, (int *reaches, CUdevice device, CUdevice peer), *reaches = generation_of(device) == generation_of(peer))
+MOCK(cuCtxEnablePeerAccess, (CUcontext peer, unsigned flags), )
+MOCK(cuMemcpyDtoDAsync, (CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream), memcpy((void *)to, (void *)from, bytes))
+MOCK(cuImportExternalMemory, (CUexternalMemory *memory, const CUDA_EXTERNAL_MEMORY_HANDLE_DESC *file), *memory = make(1); close(file->handle.fd))
+MOCK(cuExternalMemoryGetMappedBuffer, (CUdeviceptr *address, CUexternalMemory memory, const CUDA_EXTERNAL_MEMORY_BUFFER_DESC *range), outcome = allocate(address, range->size))
+MOCK(cuDestroyExternalMemory, (CUexternalMemory memory), drop(memory))
 /* clang-format on */
 
 /* NOLINTEND(performance-no-int-to-ptr, readability-inconsistent-declaration-parameter-name) */
