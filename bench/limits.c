@@ -105,7 +105,7 @@ DEFINE_PEAK(f32_avx2, "vfmadd231ps", "ymm")
 /* For the instruction set that the CPU device's description names. */
 static void print_peaks(const char *description, share *shares, int threads)
 {
-    bool wide = strstr(description, "(avx512)") != NULL;
+    bool wide = strstr(description, "(avx512)") || strstr(description, "(amx)");
     if (wide || strstr(description, "(avx2)")) {
         double operations = 2.0 * ROUNDS * CHAINS * threads * (wide ? 64 : 32);
         printf("int8_ops_per_s %g\n",

@@ -36,9 +36,11 @@ if CPU_X86_64
 CPU_AVX2_FLAGS = -mavx2 -mfma -mf16c
 CPU_AVX512_FLAGS = $(CPU_AVX2_FLAGS) -mavx512f -mavx512dq -mavx512bw -mavx512vl -mavx512vnni
 
-CPU_KERNEL_LIBS += plugins/cpu/libavx2.la plugins/cpu/libavx512.la
+CPU_KERNEL_LIBS += plugins/cpu/libavx2.la plugins/cpu/libavx512.la plugins/cpu/libamx.la
 plugins_cpu_libavx2_la_SOURCES = $(CPU_KERNELS)
 plugins_cpu_libavx2_la_CFLAGS = $(CPU_KERNEL_CFLAGS) -DCPU_AVX2 $(CPU_AVX2_FLAGS)
 plugins_cpu_libavx512_la_SOURCES = $(CPU_KERNELS)
 plugins_cpu_libavx512_la_CFLAGS = $(CPU_KERNEL_CFLAGS) -DCPU_AVX512 $(CPU_AVX512_FLAGS)
+plugins_cpu_libamx_la_SOURCES = plugins/cpu/kernels/tile_product.c
+plugins_cpu_libamx_la_CFLAGS = $(plugins_cpu_libavx512_la_CFLAGS) -mamx-tile -mamx-bf16
 endif

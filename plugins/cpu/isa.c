@@ -9,6 +9,8 @@ static bool always(void)
 
 #ifdef __x86_64__
 #include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 /* The bits that an instruction set needs. Not __builtin_cpu_supports, which brings a constructor.
  */
@@ -41,7 +43,19 @@ static bool has_avx512(void)
                         bit_AVX512VNNI);
 }
 
-#define ISA_NAMES "avx512, avx2 or baseline"
+/* Linux gives a process the tile registers only on request, since they enlarge its signal frames.
+ */
+static bool has_amx(void)
+{
+    enum { TILES_AND_BF16 = 1 << 24 | 1 << 22, REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
+    unsigned unused = 0;
+    unsigned d = 0;
+    return has_avx512() && __get_cpuid_count(7, 0, &unused, &unused, &unused, &d) &&
+           (d & TILES_AND_BF16) == TILES_AND_BF16 &&
+           syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
+}
+
+#define ISA_NAMES "amx, avx512, avx2 or baseline"
 #else
 #define ISA_NAMES "baseline"
 #endif
@@ -49,6 +63,7 @@ static bool has_avx512(void)
 /* The best comes first. */
 static const cpu_isa isas[] = {
 #ifdef __x86_64__
+    {"amx", has_amx, cpu_add_kernels_amx, 56, 256},
     {"avx512", has_avx512, cpu_add_kernels_avx512, 56, 176},
     {"avx2", has_avx2, cpu_add_kernels_avx2, 28, 56},
 #endif

@@ -12,12 +12,14 @@ enum {
     CPU_BLOCK_COLUMNS = 512
 };
 
-/* The left operand as int8 units for one layout, or else as contiguous rows of a wide dtype. */
+/* The left operand as int8 units for one layout, or else as contiguous rows of a wide dtype, or
+ * of bf16 for tiles. */
 typedef struct cpu_form {
     const gantry_layout *layout;
     gantry_dtype dtype;
     bool in_place;
-    int64_t offset; /* in the shared scratch */
+    int64_t padding; /* elements after each row */
+    int64_t offset;  /* in the shared scratch */
 } cpu_form;
 
 typedef struct cpu_anchor {

@@ -73,11 +73,19 @@ static const cpu_form *add_form(cpu_matmul *state, cpu_step *step, const gantry_
     *form = (cpu_form){.layout = layout, .dtype = dtype};
     form->in_place =
         !layout && !state->prologue && left->dtype == dtype && left->strides[last] == 1;
+    /* Tiles read past the last row. A spare line keeps the rows of one out of each other's way in
+     * the cache. */
+    bool is_tiled = dtype == GANTRY_BF16;
+    form->in_place &= !is_tiled;
+    form->padding = is_tiled ? CPU_CACHE_LINE / cpu_dtype_size(dtype) : 0;
     if (!form->in_place) {
-        int64_t count = layout ? left->shape[last] / GANTRY_UNIT_COLUMNS : left->shape[last];
+        int64_t count = 1;
         for (int axis = 0; axis < last; axis++) {
             count *= left->shape[axis];
         }
+        count += is_tiled ? CPU_TILE_ROWS : 0;
+        count *=
+            layout ? left->shape[last] / GANTRY_UNIT_COLUMNS : left->shape[last] + form->padding;
         form->offset = cpu_reserve(&step->shared_bytes, count,
                                    layout ? (int64_t)sizeof(cpu_unit) : cpu_dtype_size(dtype));
     }
@@ -90,14 +98,22 @@ static cpu_anchor plan_anchor(const cpu_kernels *kernels, cpu_matmul *state, cpu
     cpu_anchor anchor = {.right = node->inputs[1]};
     const gantry_layout *layout = anchor.right->layout;
     gantry_dtype dtype = cpu_product_dtype(node);
-    if (layout && node->attributes->precision == GANTRY_PRECISION_INT8) {
-        anchor.kernel = kernels->find_multiply_units(layout);
+    int64_t rows = cpu_min(CPU_BLOCK_ROWS, state->left->shape[state->left->rank - 2]);
+    bool may_round = layout && node->attributes->precision == GANTRY_PRECISION_INT8;
+    /* Decoding a panel pays only for several tiles of rows. */
+    if (may_round && kernels->find_multiply_tiles && rows > (int64_t)2 * CPU_TILE_ROWS) {
+        anchor.kernel = kernels->find_multiply_tiles(layout);
     }
-    anchor.form = add_form(state, step, anchor.kernel ? layout : NULL, dtype);
+    if (anchor.kernel) {
+        anchor.form = add_form(state, step, NULL, GANTRY_BF16);
+        rows = cpu_round_up(rows, CPU_TILE_ROWS);
+    } else {
+        anchor.kernel = may_round ? kernels->find_multiply_units(layout) : NULL;
+        anchor.form = add_form(state, step, anchor.kernel ? layout : NULL, dtype);
+    }
     if (!anchor.kernel && dtype == GANTRY_F32) {
         anchor.kernel = kernels->multiply_floats;
     }
-    int64_t rows = cpu_min(CPU_BLOCK_ROWS, state->left->shape[state->left->rank - 2]);
     anchor.block =
         cpu_reserve(&step->member_bytes, rows * CPU_BLOCK_COLUMNS, cpu_dtype_size(dtype));
     return anchor;

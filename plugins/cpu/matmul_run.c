@@ -50,7 +50,7 @@ static cpu_view matrix_of(const cpu_run *run, const gantry_operand *operand, int
 
 static cpu_view rows_of(const matmul_job *job, const cpu_form *form, int64_t batch, int64_t row)
 {
-    cpu_view all = {job->run->scratch + form->offset, form->dtype, job->depth, 1};
+    cpu_view all = {job->run->scratch + form->offset, form->dtype, job->depth + form->padding, 1};
     return cpu_view_from(&all, batch * job->rows + row, 0);
 }
 
@@ -161,7 +161,8 @@ static cpu_view multiply_anchor(const matmul_job *job, const cpu_anchor *anchor,
     } else {
         multiply_wide(job->run->kernels, &product, form->dtype);
     }
-    return (cpu_view){product.out, form->dtype, product.out_stride, 1};
+    return (cpu_view){product.out, anchor->kernel ? GANTRY_F32 : form->dtype, product.out_stride,
+                      1};
 }
 
 /* The tile comes with the block's position and size. */

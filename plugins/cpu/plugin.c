@@ -211,7 +211,8 @@ static gantry_status launch(void *context, void *compiled, const gantry_launch *
 const gantry_plugin *gantry_plugin_entry(uint32_t abi_major, uint32_t abi_minor)
 {
     static const char *const settings[] = {
-        "ISA", "instruction set: avx512, avx2 or baseline (default: the processor's best)", NULL};
+        "ISA", "instruction set: amx, avx512, avx2 or baseline (default: the processor's best)",
+        NULL};
     static const gantry_plugin plugin = {.struct_size = sizeof plugin,
                                          .abi_major = GANTRY_ABI_MAJOR,
                                          .abi_minor = GANTRY_ABI_MINOR,

@@ -42,7 +42,7 @@ static gantry_status conform(const char *const *settings, const char *device, co
     return status;
 }
 
-static const char *const isas[] = {"baseline", "avx2", "avx512"};
+static const char *const isas[] = {"baseline", "avx2", "avx512", "amx"};
 
 START_TEST(cpu_passes_everything)
 {

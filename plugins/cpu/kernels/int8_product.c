@@ -1,14 +1,6 @@
 /* Products of int8 activations and packed weights, which are read in place. */
 #include "plugins/cpu/kernels/planes.h"
 
-/* The layouts that get an int8 kernel; any other is multiplied in f32. A line is a name and the
- * fields of gantry_layout. One with minimums has a zero of 0, and one of 8 bits a zero of 128. */
-#define LAYOUTS(X)                                                                                 \
-    X(four_bits, 4, 0, 8, 32, 32, false)                                                           \
-    X(eight_bits, 8, 0, 128, 32, 32, false)                                                        \
-    X(four_bits_in_blocks, 4, 0, 0, 32, 256, true)                                                 \
-    X(six_bits_in_blocks, 4, 2, 32, 16, 256, false)
-
 /* What differs by instruction set: start_dot, add_dot and finish_dot sum, in each lane, `offset`
  * and the products of unsigned weights of `bits` bits with signed activations, four at a time. */
 #if defined(CPU_AVX512)
@@ -215,21 +207,11 @@ INLINE void multiply_units(const gantry_layout *layout, const cpu_product *produ
     }
 }
 
-#define DEFINE_PRODUCT(name, ...)                                                                  \
-    static const gantry_layout name = {__VA_ARGS__};                                               \
-    static void multiply_##name(const cpu_product *product)                                        \
-    {                                                                                              \
-        multiply_units(&(name), product);                                                          \
-    }
-
+#define MULTIPLY_IN_LAYOUT multiply_units
 LAYOUTS(DEFINE_PRODUCT)
 
 static cpu_product_kernel *find_multiply_units(const gantry_layout *layout)
 {
-#define RETURN_IF_SAME(name, ...)                                                                  \
-    if (cpu_same_layout(layout, &(name))) {                                                        \
-        return multiply_##name;                                                                    \
-    }
     LAYOUTS(RETURN_IF_SAME)
     return NULL;
 }

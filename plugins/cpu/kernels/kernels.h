@@ -13,6 +13,7 @@ enum {
     CPU_COLUMN_STEP = 32,
     /* The rows of quantized activations are interleaved in strips of at most this many. */
     CPU_STRIP_ROWS = 6,
+    CPU_TILE_ROWS = 16,
     CPU_PANEL_COLUMNS = 64,
     CPU_PANEL_DEPTH = 256,
     CPU_PANEL_BYTES = sizeof(float) * CPU_PANEL_COLUMNS * CPU_PANEL_DEPTH
@@ -106,6 +107,9 @@ typedef struct cpu_kernels {
     cpu_product_kernel *multiply_floats;
     /* The left operand is in strips of units. NULL if the layout has no int8 kernel. */
     cpu_product_kernel *(*find_multiply_units)(const gantry_layout *layout);
+    /* The same for a left operand of bf16, or NULL without tiles. The kernel reads and writes rows
+     * up to a multiple of CPU_TILE_ROWS. */
+    cpu_product_kernel *(*find_multiply_tiles)(const gantry_layout *layout);
     void (*quantize)(cpu_unit *units, int64_t stride, const float *x, int64_t count,
                      const gantry_layout *layout);
 } cpu_kernels;
@@ -163,5 +167,6 @@ static inline int64_t cpu_round_up(int64_t a, int64_t b)
 void cpu_add_kernels_baseline(cpu_kernels *kernels);
 void cpu_add_kernels_avx2(cpu_kernels *kernels);
 void cpu_add_kernels_avx512(cpu_kernels *kernels);
+void cpu_add_kernels_amx(cpu_kernels *kernels);
 
 #endif

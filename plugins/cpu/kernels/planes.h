@@ -6,6 +6,27 @@
 
 enum { UNIT_QUADS = GANTRY_UNIT_COLUMNS / 4 };
 
+/* The layouts that get kernels of their own; any other is multiplied in f32. A line is a name and
+ * the fields of gantry_layout. One with minimums has a zero of 0, and one of 8 bits a zero of 128.
+ */
+#define LAYOUTS(X)                                                                                 \
+    X(four_bits, 4, 0, 8, 32, 32, false)                                                           \
+    X(eight_bits, 8, 0, 128, 32, 32, false)                                                        \
+    X(four_bits_in_blocks, 4, 0, 0, 32, 256, true)                                                 \
+    X(six_bits_in_blocks, 4, 2, 32, 16, 256, false)
+
+/* For LAYOUTS: a copy of the inline function MULTIPLY_IN_LAYOUT for each, and the search for it. */
+#define DEFINE_PRODUCT(name, ...)                                                                  \
+    static const gantry_layout name = {__VA_ARGS__};                                               \
+    static void multiply_##name(const cpu_product *product)                                        \
+    {                                                                                              \
+        MULTIPLY_IN_LAYOUT(&(name), product);                                                      \
+    }
+#define RETURN_IF_SAME(name, ...)                                                                  \
+    if (cpu_same_layout(layout, &(name))) {                                                        \
+        return multiply_##name;                                                                    \
+    }
+
 /* Where LANES rows of a matrix start: their tile, and their first row within it. */
 typedef struct packed_rows {
     const uint8_t *tile;
