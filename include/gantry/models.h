@@ -41,7 +41,7 @@ typedef struct gantry_model_info {
 } gantry_model_info;
 
 /* Opens a GGUF file or a Hugging Face folder. This checks every tensor and reads no weights. A
- * model that needs something not implemented gives GANTRY_ERROR_UNSUPPORTED, with its name. */
+ * model that needs something unsupported gives GANTRY_ERROR_UNSUPPORTED, with its name. */
 GANTRY_API gantry_status gantry_model_open(const char *path, gantry_model **model);
 GANTRY_API void gantry_model_release(gantry_model *model);
 
