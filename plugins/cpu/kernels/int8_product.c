@@ -1,4 +1,5 @@
-/* Products of int8 activations and packed weights, which are read in place. */
+/* Products of int8 activations and packed weights. The weights are read in place, except that many
+ * rows share an unpacked panel of those that have group scales, which cost more to read. */
 #include "plugins/cpu/kernels/planes.h"
 
 /* What differs by instruction set: start_dot, add_dot and finish_dot sum, in each lane, `offset`
@@ -100,20 +101,59 @@ INLINE integers finish_dot(integers sums, int32_t offset, int bits)
 
 #endif
 
+typedef struct unpacked_unit {
+    words quads[UNIT_QUADS][VECTORS];
+    floats factors[2][2][VECTORS]; /* for each group, its scales and its minimums */
+} unpacked_unit;
+
+enum { PANEL_UNITS = 16, MANY_ROWS = 4 * CPU_STRIP_ROWS };
+_Static_assert(PANEL_UNITS * sizeof(unpacked_unit) <= CPU_PANEL_BYTES, "the panel must fit");
+
 /* Up to CPU_STRIP_ROWS rows of activations against VECTORS * LANES rows of weights. */
 typedef struct strip {
     gantry_tile planes;
     packed_rows weights[VECTORS];
     const cpu_unit *left;
-    int64_t units;
+    int64_t start; /* the units to multiply */
+    int64_t end;
+    unpacked_unit *panel; /* of those */
     float *out;
     int64_t out_stride;
     uintptr_t ahead; /* in the weights of the next columns; see cpu_lookahead */
     int64_t lines;   /* to fetch from there for each unit */
 } strip;
 
-INLINE void add_group(const gantry_layout *layout, const strip *job, int rows, int64_t unit,
-                      int group, floats sums[][VECTORS], floats totals[][VECTORS])
+INLINE floats factor_of(const gantry_layout *layout, const strip *job, bool unpacked, int64_t unit,
+                        int group, int v, bool minimum)
+{
+    int64_t index = unit * (GANTRY_UNIT_COLUMNS / layout->group_columns) + group;
+    return unpacked ? job->panel[unit - job->start].factors[group][minimum][v]
+                    : read_factor(layout, &job->planes, job->weights[v], index, minimum);
+}
+
+INLINE void fill_panel(const gantry_layout *layout, const strip *job)
+{
+    for (int64_t unit = job->start; unit < job->end; unit++) {
+        unpacked_unit *out = &job->panel[unit - job->start];
+        UNROLL
+        for (int v = 0; v < VECTORS; v++) {
+            UNROLL
+            for (int quad = 0; quad < UNIT_QUADS; quad++) {
+                out->quads[quad][v] = read_quad(layout, &job->planes, job->weights[v], unit, quad);
+            }
+            UNROLL
+            for (int group = 0; group < GANTRY_UNIT_COLUMNS / layout->group_columns; group++) {
+                out->factors[group][0][v] = factor_of(layout, job, false, unit, group, v, false);
+                if (layout->has_minimums) {
+                    out->factors[group][1][v] = factor_of(layout, job, false, unit, group, v, true);
+                }
+            }
+        }
+    }
+}
+
+INLINE void add_group(const gantry_layout *layout, const strip *job, bool unpacked, int rows,
+                      int64_t unit, int group, floats sums[][VECTORS], floats totals[][VECTORS])
 {
     int bits = layout->low_bits + layout->high_bits;
     int quads = layout->group_columns / 4;
@@ -129,7 +169,8 @@ INLINE void add_group(const gantry_layout *layout, const strip *job, int rows, i
         words weights[VECTORS];
         UNROLL
         for (int v = 0; v < VECTORS; v++) {
-            weights[v] = read_quad(layout, &job->planes, job->weights[v], unit, quad);
+            weights[v] = unpacked ? job->panel[unit - job->start].quads[quad][v]
+                                  : read_quad(layout, &job->planes, job->weights[v], unit, quad);
         }
         UNROLL
         for (int i = 0; i < rows * VECTORS; i++) {
@@ -139,58 +180,83 @@ INLINE void add_group(const gantry_layout *layout, const strip *job, int rows, i
             *dot = add_dot(*dot, weights[i % VECTORS], (words){0} + four, bits);
         }
     }
-    int64_t index = unit * (UNIT_QUADS / quads) + group;
+
     UNROLL
     for (int i = 0; i < rows * VECTORS; i++) {
         int row = i / VECTORS;
         int v = i % VECTORS;
         int32_t offset = layout->zero ? left[row].groups[group].offset : 0;
-        floats scale = read_factor(layout, &job->planes, job->weights[v], index, false);
+        floats scale = factor_of(layout, job, unpacked, unit, group, v, false);
         floats term = to_floats(finish_dot(dots[row][v], offset, bits)) * scale;
         sums[row][v] = group == 0 ? term : sums[row][v] + term;
         if ((group + 1) * quads == UNIT_QUADS) {
             totals[row][v] += sums[row][v] * left[row].scale;
         }
         if (layout->has_minimums) {
-            floats minimum = read_factor(layout, &job->planes, job->weights[v], index, true);
+            floats minimum = factor_of(layout, job, unpacked, unit, group, v, true);
             totals[row][v] -= minimum * left[row].groups[group].sum;
         }
     }
 }
 
-INLINE void multiply_strip(const gantry_layout *layout, strip *job, int rows)
+INLINE void multiply_strip(const gantry_layout *layout, strip *job, bool unpacked, int rows)
 {
     floats totals[CPU_STRIP_ROWS][VECTORS];
     UNROLL
     for (int row = 0; row < rows; row++) {
         clear(totals[row], VECTORS);
     }
-    for (int64_t unit = 0; unit < job->units; unit++) {
+    for (int64_t unit = job->start; unit < job->end; unit++) {
         for (int64_t i = 0; i < job->lines; i++, job->ahead += CPU_CACHE_LINE) {
             prefetch(job->ahead);
         }
         floats sums[CPU_STRIP_ROWS][VECTORS];
-        add_group(layout, job, rows, unit, 0, sums, totals);
+        add_group(layout, job, unpacked, rows, unit, 0, sums, totals);
         if (layout->group_columns < GANTRY_UNIT_COLUMNS) {
-            add_group(layout, job, rows, unit, 1, sums, totals);
+            add_group(layout, job, unpacked, rows, unit, 1, sums, totals);
         }
     }
     UNROLL
     for (int i = 0; i < rows * VECTORS; i++) {
-        store(job->out + i / VECTORS * job->out_stride + (ptrdiff_t)(i % VECTORS) * LANES,
-              totals[i / VECTORS][i % VECTORS]);
+        float *out = job->out + i / VECTORS * job->out_stride + (ptrdiff_t)(i % VECTORS) * LANES;
+        floats total = totals[i / VECTORS][i % VECTORS];
+        store(out, job->start > 0 ? load(out) + total : total);
     }
+}
+
+INLINE void multiply_columns(const gantry_layout *layout, const cpu_product *product, strip *job,
+                             int64_t column)
+{
+    int64_t units = product->depth / GANTRY_UNIT_COLUMNS;
+    bool unpacks = layout->block_columns > layout->group_columns && product->rows >= MANY_ROWS;
+    job->start = 0;
+    do {
+        job->end = unpacks ? cpu_min(units, job->start + PANEL_UNITS) : units;
+        if (unpacks) {
+            fill_panel(layout, job);
+        }
+        for (int64_t row = 0; row < product->rows; row += CPU_STRIP_ROWS) {
+            job->left = (const cpu_unit *)product->left + row * units;
+            job->out = (float *)product->out + row * job->out_stride + column;
+            if (unpacks && product->rows - row >= CPU_STRIP_ROWS) {
+                multiply_strip(layout, job, true, CPU_STRIP_ROWS);
+            } else {
+                WITH_CONSTANT_ROWS(product->rows - row, multiply_strip, layout, job, false);
+            }
+        }
+        job->start = job->end;
+    } while (job->start < units);
 }
 
 INLINE void multiply_units(const gantry_layout *layout, const cpu_product *product)
 {
     strip job = {.planes = gantry_layout_tile(layout, product->depth),
-                 .units = product->depth / GANTRY_UNIT_COLUMNS,
+                 .panel = product->panel,
                  .out_stride = product->out_stride};
     int64_t step_bytes = (int64_t)job.planes.bytes * VECTORS * LANES / GANTRY_TILE_ROWS;
-    job.lines = cpu_divide_up(step_bytes, cpu_max(1, job.units) *
-                                              cpu_divide_up(product->rows, CPU_STRIP_ROWS) *
-                                              CPU_CACHE_LINE);
+    int64_t rounds =
+        product->depth / GANTRY_UNIT_COLUMNS * cpu_divide_up(product->rows, CPU_STRIP_ROWS);
+    job.lines = cpu_divide_up(step_bytes, cpu_max(1, rounds) * CPU_CACHE_LINE);
     for (int64_t column = 0; column < product->columns; column += (int64_t)VECTORS * LANES) {
         UNROLL
         for (int64_t v = 0; v < VECTORS; v++) {
@@ -199,11 +265,7 @@ INLINE void multiply_units(const gantry_layout *layout, const cpu_product *produ
             job.weights[v] = find_rows(product->right.data, &job.planes, product->first + start);
         }
         job.ahead = (uintptr_t)job.weights[0].tile + (size_t)step_bytes;
-        for (int64_t row = 0; row < product->rows; row += CPU_STRIP_ROWS) {
-            job.left = (const cpu_unit *)product->left + row * job.units;
-            job.out = (float *)product->out + row * job.out_stride + column;
-            WITH_CONSTANT_ROWS(product->rows - row, multiply_strip, layout, &job);
-        }
+        multiply_columns(layout, product, &job, column);
     }
 }
 
