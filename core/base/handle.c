@@ -4,6 +4,11 @@
 
 #include <stdlib.h>
 
+static _Thread_local struct {
+    size_t depth;
+    handle *newest;
+} deferred;
+
 void *handle_create(size_t bytes, void (*destroy)(void *object))
 {
     handle *created = calloc(1, bytes);
@@ -21,11 +26,42 @@ void *handle_retain(const void *object)
     return retained;
 }
 
+static void free_handle(handle *gone)
+{
+    gone->destroy(gone);
+    free(gone);
+}
+
 void gantry_release(void *object)
 {
     handle *released = object;
-    if (released && atomic_fetch_sub(&released->references, 1) == 1) {
-        released->destroy(released);
-        free(released);
+    if (!released || atomic_fetch_sub(&released->references, 1) != 1) {
+        return;
+    }
+    if (released->calls_back && deferred.depth) {
+        released->next_deferred = deferred.newest;
+        deferred.newest = released;
+    } else {
+        free_handle(released);
+    }
+}
+
+void callbacks_defer(void)
+{
+    deferred.depth++;
+}
+
+void callbacks_resume(void)
+{
+    if (--deferred.depth) {
+        return;
+    }
+    /* Taken all at once, so that calls from the callbacks do not nest ever deeper. */
+    handle *next = deferred.newest;
+    deferred.newest = NULL;
+    while (next) {
+        handle *gone = next;
+        next = gone->next_deferred;
+        free_handle(gone);
     }
 }

@@ -76,6 +76,7 @@ gantry_status gantry_tensor_create(const gantry_tensor_info *info, gantry_tensor
     if (!created) {
         return OUT_OF_MEMORY();
     }
+    created->handle.calls_back = info->release && info->release != free;
     created->view = shape;
     created->info = *info;
     created->info.struct_size = sizeof *info;

@@ -80,17 +80,16 @@ gantry_status gantry_plan_set_size(gantry_plan *plan, const char *name, int64_t 
     return plan_leave(plan, set_size(plan, name, value));
 }
 
-/* The old tensor's release callback runs after the call has left the plan. */
-static gantry_tensor *exchange_tensor(port *subject, gantry_tensor *tensor)
+static void set_tensor(port *subject, gantry_tensor *tensor)
 {
     gantry_tensor *previous = subject->tensor;
     subject->tensor = tensor ? handle_retain(tensor) : NULL;
     subject->has_data = false;
-    return previous;
+    gantry_release(previous);
 }
 
 static gantry_status write_input(gantry_plan *plan, const char *name, const void *data,
-                                 size_t bytes, gantry_tensor **unbound)
+                                 size_t bytes)
 {
     port *input;
     TRY(find_port(plan, name, "input", &input));
@@ -104,7 +103,7 @@ static gantry_status write_input(gantry_plan *plan, const char *name, const void
     }
     view dense = dense_like(&layout);
     view_copy(input->memory, &layout, data, &dense, dtype_bytes(input->dtype));
-    *unbound = exchange_tensor(input, NULL);
+    set_tensor(input, NULL);
     input->held = layout;
     input->has_data = true;
     return GANTRY_OK;
@@ -116,10 +115,7 @@ gantry_status gantry_plan_write(gantry_plan *plan, const char *input, const void
     REQUIRE(plan);
     REQUIRE(input);
     TRY(plan_enter(plan));
-    gantry_tensor *unbound = NULL;
-    gantry_status status = plan_leave(plan, write_input(plan, input, data, bytes, &unbound));
-    gantry_release(unbound);
-    return status;
+    return plan_leave(plan, write_input(plan, input, data, bytes));
 }
 
 static gantry_status report_mismatch(const port *subject, const size_table *sizes,
@@ -131,8 +127,7 @@ static gantry_status report_mismatch(const port *subject, const size_table *size
                 shape_text(NULL, given, texts[1]));
 }
 
-static gantry_status bind_tensor(gantry_plan *plan, const char *name, gantry_tensor *tensor,
-                                 gantry_tensor **unbound)
+static gantry_status bind_tensor(gantry_plan *plan, const char *name, gantry_tensor *tensor)
 {
     port *subject;
     TRY(find_port(plan, name, NULL, &subject));
@@ -153,7 +148,7 @@ static gantry_status bind_tensor(gantry_plan *plan, const char *name, gantry_ten
             return FAIL(GANTRY_ERROR_ARGUMENT, "output '%s' cannot go to a read-only tensor", name);
         }
     }
-    *unbound = exchange_tensor(subject, tensor);
+    set_tensor(subject, tensor);
     return GANTRY_OK;
 }
 
@@ -162,10 +157,7 @@ gantry_status gantry_plan_bind(gantry_plan *plan, const char *name, gantry_tenso
     REQUIRE(plan);
     REQUIRE(name);
     TRY(plan_enter(plan));
-    gantry_tensor *unbound = NULL;
-    gantry_status status = plan_leave(plan, bind_tensor(plan, name, tensor, &unbound));
-    gantry_release(unbound);
-    return status;
+    return plan_leave(plan, bind_tensor(plan, name, tensor));
 }
 
 static gantry_status find_result(gantry_plan *plan, const char *name, const void **data,

@@ -12,6 +12,12 @@ static bool is_inherited(const gantry_runtime *runtime)
     return runtime->process != getpid();
 }
 
+static void pass_gate(gantry_runtime *runtime)
+{
+    callbacks_defer();
+    pthread_rwlock_rdlock(&runtime->gate);
+}
+
 gantry_status runtime_enter(gantry_runtime *runtime)
 {
     if (is_inherited(runtime)) {
@@ -19,7 +25,7 @@ gantry_status runtime_enter(gantry_runtime *runtime)
                     "the runtime belongs to the parent process; create one after the fork");
     }
     if (!atomic_load(&runtime->stopping)) {
-        pthread_rwlock_rdlock(&runtime->gate);
+        pass_gate(runtime);
         if (!runtime->stopped) {
             return GANTRY_OK;
         }
@@ -31,6 +37,7 @@ gantry_status runtime_enter(gantry_runtime *runtime)
 void runtime_leave(gantry_runtime *runtime)
 {
     pthread_rwlock_unlock(&runtime->gate);
+    callbacks_resume();
 }
 
 void client_join(client *self, gantry_runtime *runtime, void (*let_go)(void *self))
@@ -64,7 +71,7 @@ void client_leave(client *self)
 {
     gantry_runtime *runtime = self->runtime;
     if (!is_inherited(runtime)) {
-        pthread_rwlock_rdlock(&runtime->gate);
+        pass_gate(runtime);
         if (self->is_listed) {
             dismiss(self);
         }
@@ -101,6 +108,7 @@ void gantry_runtime_shutdown(gantry_runtime *runtime)
         return;
     }
     atomic_store(&runtime->stopping, true);
+    callbacks_defer();
     /* Each call waits for the work that it queued, so with no call in progress all queues are
      * empty. */
     pthread_rwlock_wrlock(&runtime->gate);
@@ -108,7 +116,7 @@ void gantry_runtime_shutdown(gantry_runtime *runtime)
         runtime->stopped = true;
         take_down(runtime);
     }
-    pthread_rwlock_unlock(&runtime->gate);
+    runtime_leave(runtime);
 }
 
 static void destroy_runtime(void *object)
