@@ -25,7 +25,7 @@ static gantry_status compile_variant(const gantry_plan *plan, const variant *cho
     return GANTRY_OK;
 }
 
-/* With the scheduler's lock. */
+/* With the scheduler's lock, if the plan has state. */
 static gantry_status run_with_state(gantry_plan *plan)
 {
     const plan_body *body = &plan->body;
@@ -85,33 +85,41 @@ static gantry_status run_plan(gantry_plan *plan)
     }
     TRY(data_before_run(plan));
     TRY(compile_variant(plan, plan->current));
-    gantry_status status;
-    if (plan->body.states.count || plan->options.profile) {
-        pthread_mutex_lock(&plan->scheduler->lock);
-        status = run_with_state(plan);
-        status = status == GANTRY_OK && plan->options.profile ? learn_from_profile(plan) : status;
-        pthread_mutex_unlock(&plan->scheduler->lock);
-    } else {
-        status = execute_steps(plan);
-    }
-    if (status == GANTRY_OK) {
-        data_after_run(plan);
-    }
-    return status;
+    TRY(run_with_state(plan));
+    TRY(plan->options.profile ? learn_from_profile(plan) : GANTRY_OK);
+    data_after_run(plan);
+    return GANTRY_OK;
+}
+
+static bool needs_scheduler(const gantry_plan *plan)
+{
+    return plan->body.states.count || plan->options.profile;
 }
 
 static gantry_status enter_to_run(gantry_plan *plan)
 {
     TRY(plan_enter(plan));
     __atomic_store_n(&plan->cancel, 0, __ATOMIC_RELAXED);
+    if (needs_scheduler(plan)) {
+        pthread_mutex_lock(&plan->scheduler->lock);
+    }
     return GANTRY_OK;
+}
+
+static gantry_status run_and_leave(gantry_plan *plan)
+{
+    gantry_status status = run_plan(plan);
+    if (needs_scheduler(plan)) {
+        pthread_mutex_unlock(&plan->scheduler->lock);
+    }
+    return plan_leave(plan, status);
 }
 
 gantry_status gantry_plan_run(gantry_plan *plan)
 {
     REQUIRE(plan);
     TRY(enter_to_run(plan));
-    return plan_leave(plan, run_plan(plan));
+    return run_and_leave(plan);
 }
 
 static void *run_in_background(void *argument)
@@ -119,7 +127,7 @@ static void *run_in_background(void *argument)
     gantry_plan *plan = argument;
     gantry_status status = enter_to_run(plan);
     sem_post(&plan->background.has_entered);
-    plan->background.status = status == GANTRY_OK ? plan_leave(plan, run_plan(plan)) : status;
+    plan->background.status = status == GANTRY_OK ? run_and_leave(plan) : status;
     snprintf(plan->background.message, MESSAGE_BYTES, "%s", gantry_error_message());
     return NULL;
 }
@@ -134,7 +142,8 @@ static gantry_status start(gantry_plan *plan)
     if (!plan->background.is_started) {
         return FAIL(GANTRY_ERROR_MEMORY, "the system has no memory for another thread");
     }
-    /* From then on, other calls on the plan and a shutdown wait for the run. */
+    /* From then on, other calls on the plan, later users of its state and a shutdown wait for the
+     * run. */
     while (sem_wait(&plan->background.has_entered) != 0 && errno == EINTR) {
     }
     return GANTRY_OK;
