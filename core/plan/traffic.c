@@ -39,9 +39,13 @@ gantry_status traffic_add_step(traffic *state, step *added)
 static gantry_status await(traffic *state, step *user, step *earlier)
 {
     progress *known = earlier ? progress_of(state, earlier->lane) : NULL;
-    if (!known || earlier->lane == user->lane ||
-        (known->awaited && known->awaited->index >= earlier->index)) {
+    if (!known || earlier->lane == user->lane) {
         return GANTRY_OK;
+    }
+    if (known->awaited && known->awaited->index >= earlier->index) {
+        /* That wait may be the coming split's, whose transfers are issued before it. */
+        return user->split ? GANTRY_OK
+                           : list_append(&user->waits, &state->pass->body->memory, earlier);
     }
     known->awaited = earlier;
     for (void **upload; known->uploads_done < known->uploads.count; known->uploads_done += 2) {
