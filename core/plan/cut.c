@@ -66,7 +66,7 @@ static gantry_status make_pieces(planner *pass, item *matrix, const rule *shard,
 }
 
 static gantry_status multiply_pieces(planner *pass, const gantry_value *draft, const list *pieces,
-                                     gantry_value **result)
+                                     const device *pin, gantry_value **result)
 {
     gantry_value **products = ARENA_NEW(&pass->graph->memory, gantry_value *, pieces->count);
     if (!products) {
@@ -75,7 +75,7 @@ static gantry_status multiply_pieces(planner *pass, const gantry_value *draft, c
     for (size_t i = 0; i < pieces->count; i++) {
         gantry_value *inputs[] = {draft->inputs[0], pieces->items[i]};
         products[i] = op_apply(pass->graph, GANTRY_OP_MATMUL, draft->attributes, 2, inputs);
-        TRY(admit(pass, item_of(inputs[1])->pin, &pass->tasks));
+        TRY(admit(pass, pin ? pin : item_of(inputs[1])->pin, &pass->tasks));
         products[i]->name = draft->name;
     }
     *result = gantry_concatenate(pass->graph, 1, pieces->count, products);
@@ -85,7 +85,7 @@ static gantry_status multiply_pieces(planner *pass, const gantry_value *draft, c
 /* Each piece answers for the indices from its first row on, and later pieces overrule it. The
  * first and the last get the indices that are out of range, and so report them. */
 static gantry_status gather_pieces(planner *pass, const gantry_value *draft, const list *pieces,
-                                   gantry_value **result)
+                                   const device *pin, gantry_value **result)
 {
     gantry_graph *graph = pass->graph;
     gantry_value *indices = gantry_cast(graph, draft->inputs[1], GANTRY_I64);
@@ -107,14 +107,14 @@ static gantry_status gather_pieces(planner *pass, const gantry_value *draft, con
                                   found, *result);
         }
         *result = found;
-        TRY(admit(pass, item_of(piece)->pin, &pass->tasks));
+        TRY(admit(pass, pin ? pin : item_of(piece)->pin, &pass->tasks));
         first += rows;
     }
     return GANTRY_OK;
 }
 
 gantry_status cut_by_rows(planner *pass, const gantry_value *draft, const rule *shard,
-                          gantry_value **result)
+                          const device *pin, gantry_value **result)
 {
     item *matrix = item_of(draft->inputs[draft->op == GANTRY_OP_MATMUL]);
     if (!matrix->pieces.count) {
@@ -124,8 +124,10 @@ gantry_status cut_by_rows(planner *pass, const gantry_value *draft, const rule *
         }
         TRY(make_pieces(pass, matrix, shard, most_rows));
     }
-    TRY(draft->op == GANTRY_OP_MATMUL ? multiply_pieces(pass, draft, &matrix->pieces, result)
-                                      : gather_pieces(pass, draft, &matrix->pieces, result));
+    /* Shards work where they lie, and the op's pin then places only what joins them. */
+    pin = shard && shard->count > 1 ? NULL : pin;
+    TRY(draft->op == GANTRY_OP_MATMUL ? multiply_pieces(pass, draft, &matrix->pieces, pin, result)
+                                      : gather_pieces(pass, draft, &matrix->pieces, pin, result));
     if (*result) {
         (*result)->name = draft->name;
     }

@@ -21,9 +21,11 @@ static double move_seconds(const planner *pass, uint64_t present, size_t to, dou
            (to ? link_seconds(lane_of_domain(pass, to), bytes) : 0);
 }
 
+/* One that is pinned counts as large, or it would just be copied to its readers. */
 static bool is_large_resident(const storage *data)
 {
-    return is_resident(data->value) && value_bytes(data->value) >= SMALL_RESIDENT_BYTES;
+    return is_resident(data->value) &&
+           (item_of(data->value)->pin || value_bytes(data->value) >= SMALL_RESIDENT_BYTES);
 }
 
 bool reads_large_resident(const item *task)

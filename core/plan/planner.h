@@ -203,9 +203,9 @@ size_t pool_index(const plan_body *body, const pool *memory);
 gantry_status admit(planner *pass, const device *pin, list *items);
 
 /* If `draft` reads a constant that is sharded or too large for a device, builds it from pieces and
- * sets `*result`. */
+ * sets `*result`. `pin` is the op's, or NULL. */
 gantry_status cut_by_rows(planner *pass, const gantry_value *draft, const rule *shard,
-                          gantry_value **result);
+                          const device *pin, gantry_value **result);
 
 /* Seconds, from the lane's rates. */
 double compute_seconds(const lane *user, const gantry_value *value);

@@ -101,14 +101,15 @@ static gantry_status copy_value(planner *pass, const gantry_value *value)
     fix_extents(&graph->sizes, &draft.view);
 
     gantry_value **copy = &pass->copies[value->index];
+    const rule *wish = policy_rule(scheduler_of(pass), value);
+    const device *pin = wish && wish->count == 1 ? wish->parts[0].device : NULL;
     int matrix = matrix_input(value);
     if (matrix >= 0) {
         TRY(cut_by_rows(pass, &draft, policy_rule(scheduler_of(pass), value->inputs[matrix]->root),
-                        copy));
+                        pin, copy));
     }
     *copy = *copy ? *copy : graph_append(graph, &draft);
-    const rule *pin = policy_rule(scheduler_of(pass), value);
-    return admit(pass, pin && pin->count == 1 ? pin->parts[0].device : NULL, &pass->tasks);
+    return admit(pass, pin, &pass->tasks);
 }
 
 /* Replaces `*value` by a row-major copy. */
