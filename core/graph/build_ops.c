@@ -206,6 +206,18 @@ static gantry_value *as_rows(gantry_graph *graph, gantry_value *x)
     return gantry_reshape(graph, x, 2, (int64_t[]){last ? -1 : 1, x->view.shape[last]});
 }
 
+/* The one leading axis of x that has a named size; 0 if there is none, or more. */
+static int only_named_row_axis(const gantry_value *x)
+{
+    int found = 0;
+    int count = 0;
+    for (int axis = 0; axis < x->view.rank - 1; axis++) {
+        found = is_named(x->view.shape[axis]) ? axis : found;
+        count += is_named(x->view.shape[axis]);
+    }
+    return count == 1 ? found : 0;
+}
+
 /* `draft` holds the caller's operands; `right` is the second as [..., N, K]. */
 static gantry_value *multiply_matrices(gantry_graph *graph, const gantry_value *draft,
                                        gantry_value *right)
@@ -226,11 +238,18 @@ static gantry_value *multiply_matrices(gantry_graph *graph, const gantry_value *
     if (right->view.rank > 2) {
         return op_apply(graph, GANTRY_OP_MATMUL, &attributes, 2, OPERANDS(left, right));
     }
+    /* Weights stay packed, and can be cut, only if the rows merge: a named size must come first. */
+    int named = right->root->tensor ? only_named_row_axis(left) : 0;
+    left = named ? gantry_transpose(graph, left, 0, named) : left;
+    if (!left) {
+        return NULL;
+    }
     gantry_value *product =
         op_apply(graph, GANTRY_OP_MATMUL, &attributes, 2, OPERANDS(as_rows(graph, left), right));
     view result = left->view;
     result.shape[result.rank - 1] = right->view.shape[0];
-    return gantry_reshape(graph, product, result.rank, result.shape);
+    product = gantry_reshape(graph, product, result.rank, result.shape);
+    return named ? gantry_transpose(graph, product, 0, named) : product;
 }
 
 gantry_value *gantry_matmul(gantry_graph *graph, gantry_value *a, gantry_value *b)
