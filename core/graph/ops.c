@@ -156,12 +156,14 @@ double value_bytes(const gantry_value *value)
 op_cost op_cost_of(const gantry_value *value)
 {
     const size_table *sizes = &value->graph->sizes;
-    /* Gather and scatter touch only the slices that they move. */
-    bool indexed = value->op == GANTRY_OP_GATHER || value->op == GANTRY_OP_SCATTER;
+    /* These read as much as they write. An assembly is costed for each of its parts, which may be
+     * very many, so it must not visit them. */
+    bool moves =
+        value->op == GANTRY_OP_GATHER || value->op == GANTRY_OP_SCATTER || value->op == OP_ASSEMBLE;
     const gantry_value *written =
         is_in_place(value) ? value->inputs[value->input_count - 1] : value;
-    double bytes = value_bytes(written) * (indexed ? 2 : 1);
-    for (size_t i = 0; i < value->input_count && !indexed; i++) {
+    double bytes = value_bytes(written) * (moves ? 2 : 1);
+    for (size_t i = 0; i < value->input_count && !moves; i++) {
         bytes += value_bytes(value->inputs[i]);
     }
     const gantry_value *largest = value->op == GANTRY_OP_REDUCE ? value->inputs[0] : written;

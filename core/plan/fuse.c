@@ -104,7 +104,7 @@ gantry_group_kind group_kind_of(const gantry_value *value)
 
 static group *choose_group(const fusion *state, item *joiner)
 {
-    if (!is_fusible(state->pass, joiner)) {
+    if (!is_fusible(state->pass, joiner) || joiner->value->op >= GANTRY_OP_LIMIT) {
         return NULL;
     }
     if (is_anchor(joiner->value)) {
