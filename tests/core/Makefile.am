@@ -13,11 +13,13 @@ tests_core_gantry_broken_la_SOURCES = tests/core/broken_plugin.c
 tests_core_gantry_broken_la_LDFLAGS = $(MODULE_FLAGS) -rpath /nowhere
 
 check_LTLIBRARIES += tests/core/libfixtures.la
-tests_core_libfixtures_la_SOURCES = tests/core/fixtures.c tests/core/fixtures.h
+tests_core_libfixtures_la_SOURCES = tests/core/chains.c tests/core/chains.h \
+	tests/core/fixtures.c tests/core/fixtures.h
 tests_core_libfixtures_la_CFLAGS = $(TEST_CFLAGS)
 
 core_tests = tests/core/loading tests/core/misuse tests/core/planning tests/core/running \
-	tests/core/scheduling tests/core/links tests/core/machine tests/core/lifetime
+	tests/core/mixing tests/core/scheduling tests/core/offloading tests/core/measuring \
+	tests/core/links tests/core/machine tests/core/lifetime
 check_PROGRAMS += $(core_tests)
 TESTS += $(core_tests)
 
@@ -27,8 +29,14 @@ tests_core_misuse_CFLAGS = $(TEST_CFLAGS)
 tests_core_misuse_LDADD = tests/core/libfixtures.la $(TEST_LIBS)
 tests_core_planning_CFLAGS = $(TEST_CFLAGS)
 tests_core_planning_LDADD = tests/core/libfixtures.la $(TEST_LIBS)
-tests_core_scheduling_CFLAGS = $(TEST_CFLAGS) $(JANSSON_CFLAGS)
-tests_core_scheduling_LDADD = tests/core/libfixtures.la $(TEST_LIBS) $(JANSSON_LIBS)
+tests_core_mixing_CFLAGS = $(TEST_CFLAGS)
+tests_core_mixing_LDADD = tests/core/libfixtures.la $(TEST_LIBS)
+tests_core_scheduling_CFLAGS = $(TEST_CFLAGS)
+tests_core_scheduling_LDADD = tests/core/libfixtures.la $(TEST_LIBS)
+tests_core_offloading_CFLAGS = $(TEST_CFLAGS)
+tests_core_offloading_LDADD = tests/core/libfixtures.la $(TEST_LIBS)
+tests_core_measuring_CFLAGS = $(TEST_CFLAGS) $(JANSSON_CFLAGS)
+tests_core_measuring_LDADD = tests/core/libfixtures.la $(TEST_LIBS) $(JANSSON_LIBS)
 tests_core_links_CFLAGS = $(TEST_CFLAGS)
 tests_core_links_LDADD = tests/core/libfixtures.la $(TEST_LIBS)
 tests_core_running_CFLAGS = $(TEST_CFLAGS)

@@ -28,6 +28,22 @@ gantry_graph *new_graph(void)
     return graph;
 }
 
+gantry_scheduler *new_scheduler(const char *const *settings, const char *devices)
+{
+    gantry_runtime *runtime = new_runtime(settings);
+    gantry_scheduler *scheduler = NULL;
+    ck_assert_ok(gantry_scheduler_create(runtime, devices, &scheduler));
+    gantry_release(runtime);
+    return scheduler;
+}
+
+gantry_plan *plan_on(gantry_scheduler *scheduler, const gantry_graph *graph)
+{
+    gantry_plan *plan = NULL;
+    ck_assert_ok(gantry_plan_create(scheduler, graph, &plan));
+    return plan;
+}
+
 gantry_plan *new_plan(const char *const *settings, gantry_graph *graph)
 {
     gantry_runtime *runtime = new_runtime(settings);
@@ -73,6 +89,11 @@ float random_float(uint64_t *state)
 {
     *state = *state * 6364136223846793005U + 1442695040888963407U;
     return (float)(*state >> 40) / (1 << 23) - 1;
+}
+
+int random_below(uint64_t *seed, int count)
+{
+    return (int)((random_float(seed) + 1) / 2 * (float)count) % count;
 }
 
 gantry_value *random_array(gantry_graph *graph, uint64_t seed, int rank, const int64_t *shape)

@@ -22,12 +22,22 @@ gantry_runtime *new_runtime(const char *const *settings);
 
 gantry_graph *new_graph(void);
 
+/* The CPU's reported speed follows its threads and instruction set, so both are fixed. */
+#define PLAIN_CPU "GANTRY_THREADS=1", "GANTRY_CPU_ISA=baseline"
+#define TWO_GPUS "GANTRY_MOCK_DEVICES=gg", PLAIN_CPU
+
+gantry_scheduler *new_scheduler(const char *const *settings, const char *devices);
+gantry_plan *plan_on(gantry_scheduler *scheduler, const gantry_graph *graph);
+
 /* With a runtime and a scheduler of its own, which go with it. Releases the graph. */
 gantry_plan *new_plan(const char *const *settings, gantry_graph *graph);
 
 const gantry_plan_info *plan_info(gantry_plan *plan);
 const gantry_memory_info *memory_on(gantry_plan *plan, const char *device);
 const float *float_result(gantry_plan *plan, const char *name, size_t count);
+
+/* Seeded, from 0 to count - 1. */
+int random_below(uint64_t *seed, int count);
 
 /* Seeded, from -1 to 1. */
 float random_float(uint64_t *state);

@@ -285,6 +285,46 @@ START_TEST(a_forked_child_gets_an_error_and_can_start_afresh)
 }
 END_TEST
 
+static void release_and_forget(void *handle)
+{
+    gantry_release(*(void **)handle);
+    *(void **)handle = NULL;
+}
+
+/* As when a tensor is a view of another plan's result, and so keeps that plan alive. */
+START_TEST(a_release_callback_may_call_the_library)
+{
+    void *handles[HANDLES] = {new_runtime(SETTINGS(TWO_DEVICES))};
+    ck_assert_ok(make_plan(handles));
+    float data = 1;
+    gantry_tensor *tensor = NULL;
+    gantry_tensor_info info = {sizeof info, GANTRY_F32, .data = &data,
+                               .release = release_and_forget, .context = &handles[PLAN]};
+    ck_assert_ok(gantry_tensor_create(&info, &tensor));
+    bool is_bound = _i & 1;
+    gantry_graph *graph = new_graph();
+    gantry_output(graph, "y",
+                  is_bound ? gantry_input(graph, "x", GANTRY_F32, 0, NULL)
+                           : gantry_constant(graph, NULL, tensor));
+    gantry_plan *plan = NULL;
+    ck_assert_ok(is_bound ? gantry_plan_create(handles[SCHEDULER], graph, &plan)
+                          : gantry_scheduler_reserve(handles[SCHEDULER], graph));
+    ck_assert_ok(is_bound ? gantry_plan_bind(plan, "x", tensor) : GANTRY_OK);
+    gantry_release(graph);
+    gantry_release(tensor);
+    ck_assert_ptr_nonnull(handles[PLAN]);
+
+    if (_i & 2) {
+        gantry_runtime_shutdown(handles[RUNTIME]);
+    } else {
+        ck_assert_ok(gantry_scheduler_reset(handles[SCHEDULER]));
+    }
+    gantry_release(plan);
+    ck_assert_ptr_null(handles[PLAN]);
+    release_from(handles, RUNTIME);
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite;
@@ -297,5 +337,6 @@ Suite *test_suite(void)
     tcase_add_test(tests, threads_share_a_runtime_until_it_shuts_down);
     tcase_add_test(tests, shutdown_waits_for_a_run_in_the_background);
     tcase_add_test(tests, a_forked_child_gets_an_error_and_can_start_afresh);
+    tcase_add_loop_test(tests, a_release_callback_may_call_the_library, 0, 4);
     return suite;
 }

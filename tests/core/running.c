@@ -30,11 +30,6 @@ END_TEST
 
 enum { WIDTH = 96, BOUND = 48, STEPS = 40, OUTPUTS = 3 };
 
-static int pick(uint64_t *seed, int count)
-{
-    return (int)((random_float(seed) + 1) / 2 * (float)count) % count;
-}
-
 /* Values of [batch, WIDTH] from ops that keep them small, with a state that is read in any version.
  */
 static gantry_graph *random_graph(uint64_t seed)
@@ -47,12 +42,13 @@ static gantry_graph *random_graph(uint64_t seed)
     gantry_value *rows = gantry_iota(graph, GANTRY_I32, batch);
     int versions = 1;
     for (int i = 1; i < STEPS; i++) {
-        gantry_value *a = values[i - 1 - pick(&seed, i < 3 ? i : 3)];
-        gantry_value *b = values[pick(&seed, i)];
-        gantry_value *version = states[pick(&seed, 3) ? versions - 1 : pick(&seed, versions)];
+        gantry_value *a = values[i - 1 - random_below(&seed, i < 3 ? i : 3)];
+        gantry_value *b = values[random_below(&seed, i)];
+        gantry_value *version =
+            states[random_below(&seed, 3) ? versions - 1 : random_below(&seed, versions)];
         gantry_value *halves[] = {gantry_slice(graph, a, 1, WIDTH - 1, WIDTH / 2, -1),
                                   gantry_slice(graph, b, 1, 0, WIDTH / 2, 2)};
-        int choice = pick(&seed, 12);
+        int choice = random_below(&seed, 12);
         if (choice == 0) {
             states[versions] = gantry_update_rows(graph, states[versions - 1], rows, a);
             version = states[versions++];
@@ -80,7 +76,7 @@ static gantry_graph *random_graph(uint64_t seed)
     }
     for (int i = 0; i < OUTPUTS; i++) {
         gantry_output(graph, (char[]){(char)('a' + i), 0},
-                      values[i ? pick(&seed, STEPS) : STEPS - 1]);
+                      values[i ? random_below(&seed, STEPS) : STEPS - 1]);
     }
     return graph;
 }
@@ -89,7 +85,7 @@ static const char *random_refusals(const char *name, uint64_t *seed, char text[2
 {
     int length = snprintf(text, 256, "GANTRY_%s_REFUSE=", name);
     for (int op = 0; op < GANTRY_OP_LIMIT; op++) {
-        if (gantry_op_describe((gantry_op)op) && pick(seed, 4) == 0) {
+        if (gantry_op_describe((gantry_op)op) && random_below(seed, 4) == 0) {
             length += snprintf(text + length, 256 - (size_t)length, "%d,", op);
         }
     }
@@ -114,12 +110,12 @@ START_TEST(random_graphs_give_the_same_results_on_any_mix_of_devices)
                        : "-cuda,-opencl,-vulkan,-broken",
            1);
     setenv("GANTRY_PREFER", _i % 8 ? "class:matmul=twin,class:reduction=cpu" : "", 1);
-    setenv("GANTRY_MEMORY", pick(&seed, 2) ? "" : "mock=450k,twin=500k", 1);
-    setenv("GANTRY_OFFLOAD_MIN_BATCH", pick(&seed, 2) ? "" : "2", 1);
-    setenv("GANTRY_MOCK_LARGEST", pick(&seed, 4) ? "" : "400000", 1);
+    setenv("GANTRY_MEMORY", random_below(&seed, 2) ? "" : "mock=450k,twin=500k", 1);
+    setenv("GANTRY_OFFLOAD_MIN_BATCH", random_below(&seed, 2) ? "" : "2", 1);
+    setenv("GANTRY_MOCK_LARGEST", random_below(&seed, 4) ? "" : "400000", 1);
     /* Slow devices make a split of its own worthwhile for little work. */
-    setenv("GANTRY_MOCK_SPEED", pick(&seed, 2) ? "" : "1", 1);
-    setenv("GANTRY_TWIN_SPEED", pick(&seed, 2) ? "" : "1", 1);
+    setenv("GANTRY_MOCK_SPEED", random_below(&seed, 2) ? "" : "1", 1);
+    setenv("GANTRY_TWIN_SPEED", random_below(&seed, 2) ? "" : "1", 1);
     gantry_plan *mixed =
         new_plan(SETTINGS("GANTRY_TWIN_DEVICES=g", "GANTRY_MOCK_DIRECT=2", "GANTRY_TWIN_DIRECT=2",
                           _i % 3 ? "GANTRY_TWIN_MAKE=2" : "GANTRY_TWIN_MAKE=1",
@@ -129,7 +125,7 @@ START_TEST(random_graphs_give_the_same_results_on_any_mix_of_devices)
     gantry_plan *plans[] = {plain, mixed};
     for (int run = 0; run < 4; run++) {
         static float x[BOUND * WIDTH];
-        size_t batch = run == 1 ? 1 : 1 + (size_t)pick(&seed, BOUND);
+        size_t batch = run == 1 ? 1 : 1 + (size_t)random_below(&seed, BOUND);
         for (size_t i = 0; i < batch * WIDTH; i++) {
             x[i] = random_float(&seed);
         }
