@@ -1,15 +1,18 @@
 GPU_KERNELS = \
 	plugins/common/kernels/activations.kernel \
 	plugins/common/kernels/attention.kernel \
+	plugins/common/kernels/attention_row.kernel \
 	plugins/common/kernels/base.kernel \
 	plugins/common/kernels/fold.kernel \
 	plugins/common/kernels/indexed.kernel \
 	plugins/common/kernels/map.kernel \
 	plugins/common/kernels/matvec.kernel \
+	plugins/common/kernels/narrow.kernel \
 	plugins/common/kernels/normalize.kernel \
 	plugins/common/kernels/packed.kernel \
 	plugins/common/kernels/step_dense.kernel \
 	plugins/common/kernels/step_packed.kernel \
+	plugins/common/kernels/sums.kernel \
 	plugins/common/kernels/tiled.kernel \
 	plugins/common/kernels/visible.kernel
 EMBED = $(SHELL) $(srcdir)/plugins/common/embed.sh
@@ -30,6 +33,7 @@ plugins_common_libgpu_la_SOURCES = \
 	plugins/common/matvec.c \
 	plugins/common/rows.c \
 	plugins/common/sources.h \
+	plugins/common/stages.c plugins/common/stages.h \
 	plugins/common/writer.c plugins/common/writer.h
 nodist_plugins_common_libgpu_la_SOURCES = plugins/common/sources.c
 plugins_common_libgpu_la_CPPFLAGS = $(AM_CPPFLAGS) $(XXHASH_CFLAGS)

@@ -4,6 +4,10 @@
 enum { BATCH, ROW, HEAD, COLUMN };
 enum { MOST_WIDTH = 1024, MOST_THREADS = 128, MOST_BLOCK_ROWS = 8 };
 
+/* Of attention_row.kernel. A second launch costs about as much as UNSHARED_KEYS keys. */
+enum { VECTOR_COLUMNS = 8, MOST_VECTOR_WIDTH = 256, ROW_THREADS = 256 };
+enum { UNSHARED_KEYS = 768, MOST_PIECES = 16 };
+
 static gantry_dtype sum_dtype(const gantry_node *node)
 {
     return node->output->dtype == GANTRY_F64 ? GANTRY_F64 : GANTRY_F32;
@@ -70,11 +74,60 @@ void gpu_begin_attention(gpu_writer *writer, gpu_list *list, const char *name,
     gpu_include(writer, source_visible);
 }
 
+bool gpu_has_vector_cache(const gantry_node *node)
+{
+    bool suits = node->inputs[0]->dtype != GANTRY_F64 &&
+                 node->inputs[1]->dtype == node->inputs[2]->dtype &&
+                 gpu_elements(node->inputs[0], AXES_BELOW(COLUMN)) < INT32_MAX / 2;
+    for (int i = 1; i < 3; i++) {
+        const gantry_operand *cache = node->inputs[i];
+        suits &= gpu_type_of(cache->dtype)->bytes == 2 && gpu_has_aligned_rows(cache) &&
+                 cache->shape[COLUMN] % VECTOR_COLUMNS == 0 &&
+                 cache->shape[COLUMN] <= MOST_VECTOR_WIDTH && cache->shape[ROW] < INT32_MAX / 2;
+    }
+    return suits;
+}
+
+/* With few rows and many keys, blocks share the keys of a row, and a second launch merges them. */
+static void lower_by_rows(gpu_list *list, const gantry_node *node)
+{
+    const gpu_target *target = list->target;
+    const gantry_operand *keys = node->inputs[1];
+    int64_t rows = gpu_elements(node->output, AXES_BELOW(COLUMN));
+    int64_t width = node->output->shape[COLUMN];
+    int threads = (int)least(ROW_THREADS, target->most_threads);
+    int lanes =
+        power_of_two(greatest(greatest(keys->shape[COLUMN], width) / VECTOR_COLUMNS, 4), threads);
+    int64_t pieces = keys->shape[ROW] <= UNSHARED_KEYS ? 1 : (int64_t)target->units * 4 / rows;
+    pieces = greatest(least(pieces, MOST_PIECES), 1);
+    gpu_address shares =
+        gpu_scratch(list, pieces > 1 ? rows * pieces * (width + 2) * (int64_t)sizeof(float) : 0);
+    for (int merges = 0; merges <= (pieces > 1); merges++) {
+        gpu_writer writer;
+        gpu_begin_attention(&writer, list, merges ? "merge" : "attention_row", node);
+        gpu_define_quads(&writer, "Q", node->inputs[0]);
+        if (pieces > 1) {
+            gpu_define_address(&writer, "SHARES", shares);
+        }
+        gpu_define(&writer, "BRAIN_FLOATS", keys->dtype == GANTRY_BF16);
+        gpu_define(&writer, "LANES", lanes);
+        gpu_define(&writer, "DEPTH", least(lanes / 2, 8));
+        gpu_define(&writer, "PIECES", pieces);
+        gpu_define(&writer, "MERGES", merges);
+        gpu_include(&writer, source_attention_row);
+        gpu_finish(&writer, threads, gpu_useful_blocks(list, rows), merges ? 1 : pieces);
+    }
+}
+
 void gpu_lower_attention(gpu_list *list, const gantry_node *node)
 {
     const gpu_target *target = list->target;
     if (gpu_elements(node->output, ALL_AXES) == 0 ||
         (target->lower_attention && target->lower_attention(list, node))) {
+        return;
+    }
+    if (gpu_has_vector_cache(node)) {
+        lower_by_rows(list, node);
         return;
     }
     const gantry_operand *queries = node->inputs[0];

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <sched.h>
 #include <string.h>
+#include <strings.h>
 #include <time.h>
 
 /* A sleep overshoots by tens of microseconds, which matters only to short waits. */
@@ -26,6 +27,31 @@ gantry_status gpu_load_library(const gantry_host *host, const char *file, const 
     }
     dlclose(library);
     return status;
+}
+
+void gpu_estimate_rates(const gpu_target *target, double matrix_speedup,
+                        gantry_capabilities *capabilities)
+{
+    if (capabilities->kind == GANTRY_DEVICE_SOFTWARE) {
+        return;
+    }
+    bool integrated = capabilities->kind == GANTRY_DEVICE_INTEGRATED_GPU;
+    capabilities->bytes_per_second = integrated ? 6e10 : 1e11 + (1e10 * target->units);
+    capabilities->flops = integrated ? 5e11 : 1e12 + (1.5e11 * target->units);
+    capabilities->half_flops = capabilities->flops * matrix_speedup;
+    capabilities->int8_flops = capabilities->half_flops;
+}
+
+gantry_status gpu_read_switch(const gantry_host *host, const char *plugin, const char *key,
+                              bool *on)
+{
+    const char *value = host->setting(host, key);
+    if (value && strcasecmp(value, "on") != 0 && strcasecmp(value, "off") != 0) {
+        return host->fail(GANTRY_ERROR_SETTING, "GANTRY_%s_%s must be on or off, not \"%s\"",
+                          plugin, key, value);
+    }
+    *on = value ? strcasecmp(value, "on") == 0 : *on;
+    return GANTRY_OK;
 }
 
 static uint64_t now_ns(void)

@@ -15,6 +15,15 @@
 gantry_status gpu_load_library(const gantry_host *host, const char *file, const char *const *names,
                                void *functions);
 
+/* Rough rates for the scheduler, where an API tells little more than a GPU's kind and size.
+ * Matmuls at low precision are `matrix_speedup` times as fast as in f32. */
+void gpu_estimate_rates(const gpu_target *target, double matrix_speedup,
+                        gantry_capabilities *capabilities);
+
+/* Reads a setting that is on or off, and leaves `on` alone if it is unset. */
+gantry_status gpu_read_switch(const gantry_host *host, const char *plugin, const char *key,
+                              bool *on);
+
 /* Calls `poll` until it gives something other than GANTRY_ERROR_TIMEOUT, or the time is up. */
 gantry_status gpu_wait(const gantry_host *host, uint64_t timeout_ns,
                        gantry_status (*poll)(void *context), void *context);

@@ -1,6 +1,6 @@
 /* RoPE needs its operand at two elements, so each node is evaluated on one or more sides: side 0 is
- * the element itself, and side r + 1 its partner under RoPE node r. The variables are iSIDE for the
- * index, xNODE_INPUT_SIDE for what is read and vNODE_0_SIDE for results. */
+ * the element itself, and side r + 1 its partner under RoPE node r. The variables are atSIDE for
+ * the index, xNODE_INPUT_SIDE for what is read and vNODE_0_SIDE for results. */
 #include "expression.h"
 
 #include "sources.h"
@@ -167,7 +167,7 @@ static name format_name(const char *prefix, int node, int input, int side)
 static name index_name(int side)
 {
     name result;
-    snprintf(result.text, sizeof result.text, "i%d", side);
+    snprintf(result.text, sizeof result.text, "at%d", side);
     return result;
 }
 
@@ -218,7 +218,7 @@ static void emit_rope_call(const emitter *self, const char *macro, int node)
              last_extent(rope->inputs[1]), rope->attributes->interleaved);
 }
 
-/* Declares the indices that a RoPE or a scatter adds to i0. */
+/* Declares the indices that a RoPE or a scatter adds to at0. */
 static void emit_indices(const emitter *self, int node)
 {
     const gantry_node *current = self->expression->nodes[node];
@@ -226,13 +226,13 @@ static void emit_indices(const emitter *self, int node)
         return;
     }
     const gantry_operand *rows = current->inputs[current->op == GANTRY_OP_ROPE ? 0 : 2];
-    gpu_emit(self->writer, "isize row%d = TO(isize, TO(usize, i0) / TO(usize, ", node);
+    gpu_emit(self->writer, "isize row%d = TO(isize, TO(usize, at0) / TO(usize, ", node);
     gpu_emit_count(self->writer, rows, AXIS(rows->rank - 1));
-    gpu_emit(self->writer, "));\nisize d%d = i0 - row%d * ", node, node);
+    gpu_emit(self->writer, "));\nisize d%d = at0 - row%d * ", node, node);
     gpu_emit_count(self->writer, rows, AXIS(rows->rank - 1));
     gpu_emit(self->writer, ";\n");
     if (current->op == GANTRY_OP_ROPE) {
-        gpu_emit(self->writer, "isize i%d = i0 + ", node + 1);
+        gpu_emit(self->writer, "isize at%d = at0 + ", node + 1);
         emit_rope_call(self, "distance", node);
         gpu_emit(self->writer, ");\nisize pair%d = ", node);
         emit_rope_call(self, "pair", node);
@@ -259,7 +259,7 @@ static void emit_input_offset(const emitter *self, int node, int input, int side
     } else if (current->op == GANTRY_OP_SCATTER && input == 1) {
         emit_offset_by(self, operand, ALL_AXES, "row", node);
     } else {
-        emit_offset_by(self, operand, ALL_AXES, "i", side);
+        emit_offset_by(self, operand, ALL_AXES, "at", side);
     }
 }
 
@@ -282,14 +282,14 @@ static void emit_anchor_read(const emitter *self, int node, int side)
         return;
     }
     if (self->source == GPU_ANCHORS_BY_MACRO) {
-        gpu_emit(self->writer,
-                 "ANCHOR_SUM(%d, TO(usize, i%d) / %" PRId64 "u, TO(usize, i%d) %% %" PRId64 "u);\n",
-                 node - self->expression->first, side, last_extent(output), side,
-                 last_extent(output));
+        gpu_emit(
+            self->writer,
+            "ANCHOR_SUM(%d, TO(usize, at%d) / %" PRId64 "u, TO(usize, at%d) %% %" PRId64 "u);\n",
+            node - self->expression->first, side, last_extent(output), side, last_extent(output));
         return;
     }
     gpu_emit(self->writer, "load_%s(OUTPUT%d_0_0, ", gpu_type_of(output->dtype)->name, node);
-    emit_offset_by(self, output, ALL_AXES, "i", side);
+    emit_offset_by(self, output, ALL_AXES, "at", side);
     gpu_emit(self->writer, ");\n");
 }
 
@@ -385,10 +385,10 @@ static void emit_store(const emitter *self, int node)
     const gantry_operand *output = current->output;
     bool scatters = current->op == GANTRY_OP_SCATTER;
     if (scatters) {
-        gpu_emit(self->writer, "i64 entry%d = TO(i64, %s);\nif (entry%d < 0 || entry%d >= ", node,
-                 value_name(self, node, 1, 0).text, node, node);
+        gpu_emit(self->writer, "i64 entry%d = TO(i64, %s);\nif (TO(u64, entry%d) >= TO(u64, ", node,
+                 value_name(self, node, 1, 0).text, node);
         gpu_emit_count(self->writer, output, AXIS(0));
-        gpu_emit(self->writer, ") report_bad_index(); else ");
+        gpu_emit(self->writer, ")) report_bad_index(); else ");
     }
     gpu_emit(self->writer, "store_%s(OUTPUT%d_0_0, ", gpu_type_of(output->dtype)->name, node);
     if (scatters) {
@@ -396,7 +396,7 @@ static void emit_store(const emitter *self, int node)
         gpu_emit(self->writer, " + ");
         emit_offset_by(self, output, ALL_AXES & ~AXIS(0), "d", node);
     } else {
-        emit_offset_by(self, output, ALL_AXES, "i", 0);
+        emit_offset_by(self, output, ALL_AXES, "at", 0);
     }
     gpu_emit(self->writer, ", v%d_0_0);\n", node);
 }
@@ -455,12 +455,13 @@ void gpu_emit_expression(gpu_writer *writer, const gpu_expression *expression,
     gpu_define(writer, "MOST_MEMBERS", greatest(expression->most_members, 1));
     emit_stage(&self, FIELDS, "STRUCT(Fetched) {\nf32 sums[2 * MOST_MEMBERS];\n", "};\n");
     emit_stage(&self, FETCH,
-               "FUNCTION Fetched fetch(Arguments arguments, i32 part, isize i0) {\n"
+               "FUNCTION Fetched fetch(Arguments arguments, i32 part, isize at0) {\n"
                "Fetched fetched;\n",
                "return fetched;\n}\n");
-    emit_stage(&self, FINISH,
-               "FUNCTION void finish(Arguments arguments, i32 part, isize i0, Fetched fetched) {\n",
-               "}\n");
+    emit_stage(
+        &self, FINISH,
+        "FUNCTION void finish(Arguments arguments, i32 part, isize at0, Fetched fetched) {\n",
+        "}\n");
 }
 
 void gpu_finish_map(gpu_writer *writer, const gpu_expression *expression, gpu_anchor_source source)

@@ -11,6 +11,10 @@ void gpu_lower_normalize(gpu_list *list, const gantry_node *node);
 bool gpu_supports_attention(const gpu_target *target, const gantry_node *node);
 void gpu_lower_attention(gpu_list *list, const gantry_node *node);
 
+/* Whether keys and values are 16-bit floats of one dtype, in whole aligned vectors, and all counts
+ * fit 32 bits. */
+bool gpu_has_vector_cache(const gantry_node *node);
+
 /* Begins an attention kernel with its operands and sizes, and visible.kernel. */
 void gpu_begin_attention(gpu_writer *writer, gpu_list *list, const char *name,
                          const gantry_node *node);
@@ -37,7 +41,8 @@ bool gpu_lower_matvec(gpu_list *list, const gpu_product *product);
 /* The left operand and activations.kernel, for the row that `row` names. */
 void gpu_define_input(gpu_writer *writer, const gpu_product *product, const char *row);
 
-/* WEIGHTS(anchor), their shapes and, if they are packed, their layouts by KIND_OF(anchor). */
+/* WEIGHTS(anchor), their shapes and, if they are packed, their layouts by KIND_OF(anchor).
+ * WITH_KIND_OF(anchor, statement) runs a copy of the statement in which `kind` is a constant. */
 void gpu_define_weights(gpu_writer *writer, int count, const gantry_operand *const *weights);
 
 #endif

@@ -93,7 +93,8 @@ static void lower_tiled(gpu_list *list, const gantry_node *node)
     int last = y->rank - 1;
     int side = list->target->most_threads >= 256 ? 16 : 8;
     int64_t large_tiles = gpu_elements(y, ALL_AXES) / side / side / 64;
-    bool large = large_tiles >= list->target->units && gpu_type_of(y->dtype)->bytes < 8 &&
+    bool large = large_tiles * 8 >= (int64_t)list->target->units * 7 &&
+                 gpu_type_of(y->dtype)->bytes < 8 &&
                  least(y->shape[last], y->shape[last - 1]) > (int64_t)side * 4;
     int64_t tile = (int64_t)side * (large ? 8 : 4);
 
@@ -214,6 +215,12 @@ void gpu_define_weights(gpu_writer *writer, int count, const gantry_operand *con
     gpu_define_table(writer, "WEIGHT_ROWS", count, rows);
     gpu_define_table(writer, "WEIGHT_ROW_BYTES", count, row_bytes);
     gpu_define_table(writer, "KIND_OF", count, kinds);
+    gpu_emit(writer, "#define WITH_KIND_OF(anchor, statement)");
+    for (int kind = kind_count - 1; kind > 0; kind--) {
+        gpu_emit(writer, " if (KIND_OF(anchor) == %d) { i32 kind = %d; statement; } else", kind,
+                 kind);
+    }
+    gpu_emit(writer, " { i32 kind = 0; statement; }\n");
     gpu_define(writer, "KINDS", greatest(kind_count, 1));
     gpu_define(writer, "PACKED", kind_count > 0);
     gpu_define(writer, "BRAIN_FLOATS", weights[0]->dtype == GANTRY_BF16);

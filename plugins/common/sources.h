@@ -2,8 +2,9 @@
 #ifndef GANTRY_GPU_SOURCES_H
 #define GANTRY_GPU_SOURCES_H
 
-extern const char source_activations[], source_attention[], source_base[], source_fold[],
-    source_indexed[], source_map[], source_matvec[], source_normalize[], source_packed[],
-    source_step_dense[], source_step_packed[], source_tiled[], source_visible[];
+extern const char source_activations[], source_attention[], source_attention_row[], source_base[],
+    source_fold[], source_indexed[], source_map[], source_matvec[], source_narrow[],
+    source_normalize[], source_packed[], source_step_dense[], source_step_packed[], source_sums[],
+    source_tiled[], source_visible[];
 
 #endif

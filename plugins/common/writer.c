@@ -13,6 +13,10 @@
 
 enum { BLOCKS_PER_UNIT = 32 };
 
+/* A number for the format NUMBER. In GLSL, one without a suffix has 32 bits whatever its size. */
+#define NUMBER "%" PRId64 "%s"
+#define NUMBER_OF(value) (value), imaxabs(value) > INT32_MAX ? "l" : ""
+
 const gpu_type *gpu_type_of(gantry_dtype dtype)
 {
     static const gpu_type types[] = {
@@ -160,7 +164,7 @@ void gpu_emit_count(gpu_writer *writer, const gantry_operand *operand, unsigned 
             continue;
         }
         if (operand->sizes[axis] == GANTRY_FIXED) {
-            gpu_emit(writer, " * %" PRId64, operand->shape[axis]);
+            gpu_emit(writer, " * " NUMBER, NUMBER_OF(operand->shape[axis]));
         } else {
             gpu_emit(writer, " * SIZE(%d)", operand->sizes[axis]);
             writer->has_sizes = true;
@@ -224,7 +228,7 @@ void gpu_emit_offset(gpu_writer *writer, const gantry_operand *operand, unsigned
         if (left != 0) {
             emit_division(writer, '%', operand, run);
         }
-        gpu_emit(writer, ") * %" PRId64, stride);
+        gpu_emit(writer, ") * " NUMBER, NUMBER_OF(stride));
         inner |= run;
     }
     gpu_emit(writer, ")");
@@ -232,7 +236,7 @@ void gpu_emit_offset(gpu_writer *writer, const gantry_operand *operand, unsigned
 
 void gpu_define(gpu_writer *writer, const char *name, int64_t value)
 {
-    gpu_emit(writer, "#define %s %" PRId64 "\n", name, value);
+    gpu_emit(writer, "#define %s " NUMBER "\n", name, NUMBER_OF(value));
 }
 
 /* As bits, which no locale changes. */
@@ -252,10 +256,10 @@ void gpu_define_table(gpu_writer *writer, const char *name, int count, const int
     gpu_emit(writer, "#define %s(i) (", name);
     for (int i = 1; i < count; i++) {
         if (values[i] != values[0]) {
-            gpu_emit(writer, "(i) == %d ? %" PRId64 " : ", i, values[i]);
+            gpu_emit(writer, "(i) == %d ? " NUMBER " : ", i, NUMBER_OF(values[i]));
         }
     }
-    gpu_emit(writer, "%" PRId64 ")\n", values[0]);
+    gpu_emit(writer, NUMBER ")\n", NUMBER_OF(values[0]));
 }
 
 void gpu_define_ranges(gpu_writer *writer, const char *name, int count, const int64_t *firsts)

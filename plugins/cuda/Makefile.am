@@ -1,9 +1,7 @@
 CUDA_KERNELS = \
 	plugins/cuda/kernels/flash.cu \
-	plugins/cuda/kernels/narrow.cu \
 	plugins/cuda/kernels/prelude.cu \
 	plugins/cuda/kernels/product.cu \
-	plugins/cuda/kernels/sums.cu \
 	plugins/cuda/kernels/tensor.cu \
 	plugins/cuda/kernels/unpack.cu \
 	plugins/cuda/kernels/widen.cu

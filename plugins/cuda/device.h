@@ -127,7 +127,7 @@ static inline void *cuda_pointer(CUdeviceptr address)
 }
 
 /* The files in kernels/, as text. */
-extern const char source_flash[], source_narrow[], source_prelude[], source_product[],
-    source_sums[], source_tensor[], source_unpack[], source_widen[];
+extern const char source_flash[], source_prelude[], source_product[], source_tensor[],
+    source_unpack[], source_widen[];
 
 #endif

@@ -5,27 +5,11 @@
 
 enum { WARP = 32, STEP_KEYS = 16, MOST_WIDTH = 256, MOST_PIECES = 16 };
 
-/* Queries become 16-bit floats too, so they and the output may be any float but f64. */
-static bool suits(const gpu_target *target, const gantry_node *node)
-{
-    const gantry_operand *queries = node->inputs[0];
-    bool suited = node->attributes->precision != GANTRY_PRECISION_EXACT &&
-                  queries->dtype != GANTRY_F64 &&
-                  node->inputs[1]->dtype == node->inputs[2]->dtype &&
-                  gpu_elements(queries, AXES_BELOW(3)) < INT32_MAX / 2;
-    for (int i = 1; i < 3; i++) {
-        const gantry_operand *cache = node->inputs[i];
-        suited &= cuda_has_tensor_type(target, cache->dtype) && gpu_has_aligned_rows(cache) &&
-                  cache->shape[3] % 8 == 0 && cache->shape[3] <= MOST_WIDTH &&
-                  cache->shape[1] < INT32_MAX / 2;
-    }
-    return suited;
-}
-
 bool cuda_lower_attention(gpu_list *list, const gantry_node *node)
 {
     const gpu_target *target = list->target;
-    if (!suits(target, node)) {
+    if (node->attributes->precision == GANTRY_PRECISION_EXACT || !gpu_has_vector_cache(node) ||
+        !cuda_has_tensor_type(target, node->inputs[1]->dtype)) {
         return false;
     }
     const gantry_operand *keys = node->inputs[1];

@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 enum { OLDEST_GENERATION = 75, API_RANK = 30, STATIC_SHARED_BYTES = 48 << 10 };
 
@@ -155,17 +154,6 @@ static gantry_status add_devices(const cuda_device *model, cuda_state *state, in
     return outcome;
 }
 
-static gantry_status read_library_setting(const gantry_host *host, bool *wanted)
-{
-    const char *value = host->setting(host, "CUBLAS");
-    *wanted = !value || strcasecmp(value, "on") == 0;
-    if (!*wanted && strcasecmp(value, "off") != 0) {
-        return host->fail(GANTRY_ERROR_SETTING, "GANTRY_CUDA_CUBLAS must be on or off, not \"%s\"",
-                          value);
-    }
-    return GANTRY_OK;
-}
-
 static void finish(void *context)
 {
     cuda_state *state = context;
@@ -187,10 +175,11 @@ static gantry_status probe(const gantry_host *host, void **context)
                                     .shuffle_width = 32,
                                     .shared_bytes = STATIC_SHARED_BYTES,
                                     .has_f64 = true,
+                                    .has_library = true,
                                     .lower_product = cuda_lower_product,
                                     .lower_attention = cuda_lower_attention}};
     int count = 0;
-    gantry_status status = read_library_setting(host, &model.target.has_library);
+    gantry_status status = gpu_read_switch(host, "CUDA", "CUBLAS", &model.target.has_library);
     status = status ? status : start_driver(&model, state, &count);
     status = status ? status : add_devices(&model, state, count);
     if (status != GANTRY_OK) {

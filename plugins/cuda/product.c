@@ -1,10 +1,9 @@
-/* Products of several rows on the tensor cores, in three stages: narrow the activations to 16 bits,
- * multiply them by all anchors into f32 sums, and run the epilogue on those. */
+/* Products of several rows on the tensor cores: by our own kernel, or by cuBLASLt. */
 #include "device.h"
 
-#include "plugins/common/lower.h"
+#include "plugins/common/stages.h"
 
-enum { WARP = 32, FRAGMENT_ROWS = 8, MOST_FRAGMENTS = 8, HALF_BYTES = 2, MOST_COLUMNS = 1 << 17 };
+enum { WARP = 32, FRAGMENT_ROWS = 8, MOST_FRAGMENTS = 8 };
 
 /* Chosen by measurement on an H100. */
 enum {
@@ -18,67 +17,22 @@ enum {
     MOST_SLAB_TILES = 32768
 };
 
-typedef struct stages {
-    gpu_list *list;
-    const gpu_product *product;
-    int anchor_count;
-    gantry_dtype dtype; /* of the narrowed operands */
-    bool uses_library;
-    int64_t units;
-    int64_t tiles[GANTRY_GROUP_MAX_ANCHORS];
-    int64_t first_columns[GANTRY_GROUP_MAX_ANCHORS]; /* in the sums */
-    int64_t all_columns;
-    int64_t padded_rows;
-    int64_t pieces;
-    gpu_address halves;
-    gpu_address factors;
-    gpu_address sums;
-} stages;
-
 static gpu_address advance(gpu_address address, int64_t bytes)
 {
     address.offset += (uint64_t)bytes;
     return address;
 }
 
-static void narrow(stages *self)
+static void narrow(gpu_stages *self, int64_t padded_rows, bool in_fragments)
 {
-    const gpu_product *product = self->product;
-    self->halves = gpu_scratch(self->list, self->padded_rows * product->columns * HALF_BYTES);
-    self->factors = gpu_scratch(self->list, self->padded_rows * (int64_t)sizeof(float));
     gpu_writer writer;
-    gpu_begin(&writer, self->list, "narrow");
-    writer.wide = self->padded_rows * product->columns > INT32_MAX;
-    gpu_define_input(&writer, product, "BLOCK_X");
-    gpu_define_address(&writer, "HALVES", self->halves);
-    gpu_define_address(&writer, "FACTORS", self->factors);
-    gpu_define(&writer, "PACKED", product->packed);
-    gpu_define(&writer, "BRAIN_FLOATS", self->dtype == GANTRY_BF16);
-    gpu_define(&writer, "FRAGMENT_ORDER", !self->uses_library);
+    gpu_begin_narrowing(&writer, self, padded_rows);
+    gpu_define(&writer, "FRAGMENT_ORDER", in_fragments);
     gpu_include(&writer, source_tensor);
-    gpu_include(&writer, source_narrow);
-    int64_t share = self->padded_rows > self->list->target->units ? 16 : 8;
-    int64_t threads = least(round_up(divide_up(product->columns, share), WARP), 1024);
-    gpu_finish(&writer, (int)threads, self->padded_rows, 1);
+    gpu_finish_narrowing(&writer, self);
 }
 
-static void define_sums(gpu_writer *writer, const stages *self)
-{
-    gpu_define_address(writer, "SUMS", self->sums);
-    gpu_define_table(writer, "FIRST_COLUMN", self->anchor_count, self->first_columns);
-    gpu_define(writer, "ALL_COLUMNS", self->all_columns);
-    gpu_define(writer, "PADDED_ROWS", self->padded_rows);
-    gpu_define(writer, "PIECES", self->pieces);
-}
-
-static void allocate_sums(stages *self, int64_t pieces)
-{
-    self->pieces = pieces;
-    self->sums = gpu_scratch(self->list, pieces * self->padded_rows * self->all_columns *
-                                             (int64_t)sizeof(float));
-}
-
-static void begin_widening(gpu_writer *writer, const stages *self, const char *name, int count,
+static void begin_widening(gpu_writer *writer, const gpu_stages *self, const char *name, int count,
                            const gantry_operand *const *weights)
 {
     gpu_begin(writer, self->list, name);
@@ -88,15 +42,11 @@ static void begin_widening(gpu_writer *writer, const stages *self, const char *n
     gpu_include(writer, source_widen);
 }
 
-static void multiply_directly(stages *self, int64_t fragments)
+static void multiply_directly(gpu_stages *self, int64_t fragments)
 {
     int64_t warp_tiles = fragments > 1 ? 2 : 1;
     int64_t first_jobs[GANTRY_GROUP_MAX_ANCHORS] = {0};
-    int64_t jobs = 0;
-    for (int i = 0; i < self->anchor_count; i++) {
-        first_jobs[i] = jobs;
-        jobs += divide_up(self->tiles[i], warp_tiles);
-    }
+    int64_t jobs = gpu_count_jobs(self, warp_tiles, first_jobs);
     /* The columns are cut into pieces until there are warps enough for the device. */
     int64_t row_blocks = self->padded_rows / fragments / FRAGMENT_ROWS;
     int64_t wanted =
@@ -108,16 +58,11 @@ static void multiply_directly(stages *self, int64_t fragments)
     int64_t piece_units =
         round_up(divide_up(self->units, greatest(1, least(wanted, MOST_PIECES))), batch);
     piece_units = greatest(piece_units, FEWEST_PIECE_UNITS);
-    allocate_sums(self, divide_up(self->units, piece_units));
+    gpu_allocate_sums(self, divide_up(self->units, piece_units));
 
     gpu_writer writer;
     begin_widening(&writer, self, "product", self->anchor_count, self->product->weights);
-    define_sums(&writer, self);
-    gpu_define_address(&writer, "HALVES", self->halves);
-    gpu_define_count(&writer, "INPUT_ROWS", self->product->input,
-                     AXES_BELOW(self->product->input->rank - 1));
-    gpu_define_ranges(&writer, "ANCHOR_OF", self->anchor_count, first_jobs);
-    gpu_define_table(&writer, "FIRST_JOB", self->anchor_count, first_jobs);
+    gpu_define_jobs(&writer, self, first_jobs);
     gpu_define(&writer, "JOBS", jobs);
     gpu_define(&writer, "TILES", warp_tiles);
     gpu_define(&writer, "FRAGMENTS", fragments);
@@ -131,7 +76,7 @@ static void multiply_directly(stages *self, int64_t fragments)
     gpu_finish(&writer, warps * WARP, divide_up(jobs, warps) * row_blocks, self->pieces);
 }
 
-static void call_library(const stages *self, gpu_address weights, int64_t stride,
+static void call_library(const gpu_stages *self, gpu_address weights, int64_t stride,
                          int64_t first_column, int64_t columns, gpu_address workspace)
 {
     gpu_step step = {.kernel = GPU_LIBRARY_CALL,
@@ -144,7 +89,7 @@ static void call_library(const stages *self, gpu_address weights, int64_t stride
     gpu_add_step(self->list, &step);
 }
 
-static void unpack(const stages *self, int anchor, int64_t first_tile, int64_t tiles,
+static void unpack(const gpu_stages *self, int anchor, int64_t first_tile, int64_t tiles,
                    gpu_address to)
 {
     gantry_operand slice = *self->product->weights[anchor];
@@ -161,9 +106,9 @@ static void unpack(const stages *self, int anchor, int64_t first_tile, int64_t t
 }
 
 /* The anchors' tiles are unpacked and multiplied as one matrix, in equal slabs of bounded size. */
-static void multiply_unpacked(const stages *self, gpu_address workspace)
+static void multiply_unpacked(const gpu_stages *self, gpu_address workspace)
 {
-    int64_t tile_bytes = GANTRY_TILE_ROWS * self->product->columns * HALF_BYTES;
+    int64_t tile_bytes = GANTRY_TILE_ROWS * self->product->columns * GPU_HALF_BYTES;
     int64_t all_tiles = self->all_columns / GANTRY_TILE_ROWS;
     int64_t most = least(greatest(SLAB_BYTES / tile_bytes, 1), MOST_SLAB_TILES);
     int64_t slab_tiles = divide_up(all_tiles, divide_up(all_tiles, most));
@@ -184,9 +129,9 @@ static void multiply_unpacked(const stages *self, gpu_address workspace)
     }
 }
 
-static void multiply_by_library(stages *self)
+static void multiply_by_library(gpu_stages *self)
 {
-    allocate_sums(self, 1);
+    gpu_allocate_sums(self, 1);
     gpu_address workspace = gpu_scratch(self->list, CUDA_WORKSPACE_BYTES);
     if (self->product->packed) {
         multiply_unpacked(self, workspace);
@@ -199,48 +144,32 @@ static void multiply_by_library(stages *self)
     }
 }
 
-static void run_epilogue(const stages *self)
+static bool suits_library(const gpu_target *target, const gpu_product *product)
 {
-    gpu_writer writer;
-    gpu_begin(&writer, self->list, "epilogue");
-    define_sums(&writer, self);
-    gpu_define_address(&writer, "FACTORS", self->factors);
-    gpu_include(&writer, source_sums);
-    gpu_finish_map(&writer, &self->product->expression, GPU_ANCHORS_BY_MACRO);
+    bool suits =
+        target->has_library && product->rows > (product->packed ? OWN_PACKED_ROWS : OWN_DENSE_ROWS);
+    for (int i = 0; !product->packed && i < product->expression.anchor_count; i++) {
+        const gantry_operand *weights = product->weights[i];
+        suits &= weights->strides[weights->rank - 2] >= product->columns;
+    }
+    return suits;
 }
 
 bool cuda_lower_product(gpu_list *list, const gpu_product *product)
 {
-    stages self = {.list = list,
-                   .product = product,
-                   .anchor_count = product->expression.anchor_count,
-                   .dtype = product->packed ? GANTRY_F16 : product->weights[0]->dtype,
-                   .uses_library =
-                       list->target->has_library &&
-                       product->rows > (product->packed ? OWN_PACKED_ROWS : OWN_DENSE_ROWS),
-                   .units = product->columns / GANTRY_UNIT_COLUMNS};
-    if (product->precision == GANTRY_PRECISION_EXACT ||
-        !cuda_has_tensor_type(list->target, self.dtype) ||
-        product->columns % GANTRY_UNIT_COLUMNS != 0 || product->columns > MOST_COLUMNS) {
+    gpu_stages self;
+    if (!gpu_describe_stages(list, product, &self) ||
+        !cuda_has_tensor_type(list->target, self.dtype)) {
         return false;
     }
-    for (int i = 0; i < self.anchor_count; i++) {
-        const gantry_operand *weights = product->weights[i];
-        self.tiles[i] = divide_up(weights->shape[weights->rank - 2], GANTRY_TILE_ROWS);
-        self.first_columns[i] = self.all_columns;
-        self.all_columns += self.tiles[i] * GANTRY_TILE_ROWS;
-        self.uses_library &=
-            product->packed || weights->strides[weights->rank - 2] >= product->columns;
-    }
-    int64_t fragments = power_of_two(divide_up(product->rows, FRAGMENT_ROWS), MOST_FRAGMENTS);
-    self.padded_rows =
-        self.uses_library ? product->rows : round_up(product->rows, fragments * FRAGMENT_ROWS);
-    narrow(&self);
-    if (self.uses_library) {
+    if (suits_library(list->target, product)) {
+        narrow(&self, product->rows, false);
         multiply_by_library(&self);
     } else {
+        int64_t fragments = power_of_two(divide_up(product->rows, FRAGMENT_ROWS), MOST_FRAGMENTS);
+        narrow(&self, round_up(product->rows, fragments * FRAGMENT_ROWS), true);
         multiply_directly(&self, fragments);
     }
-    run_epilogue(&self);
+    gpu_run_epilogue(&self);
     return true;
 }

@@ -7,8 +7,11 @@
 
 enum { API_RANK = 10, MOST_HANDLES = 64, MOST_THREADS = 256, FEWEST_THREADS = 64 };
 
-/* Of cl_khr_device_uuid, which older headers lack. */
-enum { DEVICE_UUID = 0x106A };
+/* Of cl_khr_device_uuid and cl_nv_device_attribute_query, which older headers lack. */
+enum { DEVICE_UUID = 0x106A, NVIDIA_GENERATION = 0x4000 };
+
+/* From this generation on, the prelude uses NVIDIA's own instructions. */
+enum { NVIDIA_VENDOR = 0x10de, FIRST_PTX_GENERATION = 7, PTX_THREADS = 1024, PTX_WARP = 32 };
 
 typedef struct opencl_state {
     opencl_api api;
@@ -60,11 +63,13 @@ static bool describe_target(opencl_device *device)
             : "-cl-std=CL1.2 -w";
     snprintf(device->identity, sizeof device->identity, "%s\n%s\n%s\n%s", device->name, version,
              device->driver, device->options);
+    bool ptx = query_word(device, CL_DEVICE_VENDOR_ID) == NVIDIA_VENDOR &&
+               query_word(device, NVIDIA_GENERATION) >= FIRST_PTX_GENERATION;
     device->target = (gpu_target){
         .prelude = source_prelude,
         .units = (int)greatest(query_word(device, CL_DEVICE_MAX_COMPUTE_UNITS), 1),
-        .most_threads = power_of_two((int64_t)(threads / 2) + 1, MOST_THREADS),
-        .shuffle_width = 1,
+        .most_threads = power_of_two((int64_t)(threads / 2) + 1, ptx ? PTX_THREADS : MOST_THREADS),
+        .shuffle_width = ptx ? PTX_WARP : 1,
         .shared_bytes = least((int64_t)query_long(device, CL_DEVICE_LOCAL_MEM_SIZE), 64 << 10),
         .has_f64 = query_long(device, CL_DEVICE_DOUBLE_FP_CONFIG) != 0};
     return strncmp(version, "OpenCL 1.2", strlen("OpenCL 1.2")) >= 0 &&
@@ -99,6 +104,7 @@ static gantry_status add_device(const gantry_host *host, opencl_state *state, cl
         .compute_units = (uint32_t)device->target.units,
         .layouts = layouts,
         .driver = device->driver};
+    gpu_estimate_rates(&device->target, 1, &capabilities);
     query(device, DEVICE_UUID, capabilities.uuid, sizeof capabilities.uuid);
     return host->add_device(host, &capabilities, device);
 }

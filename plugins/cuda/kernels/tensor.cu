@@ -39,3 +39,11 @@ FUNCTION void multiply_fragments(f32 (&sums)[4], u32 a0, u32 a1, u32 a2, u32 a3,
     }
 #endif
 }
+
+/* For narrow.kernel. Packed weights unpack with quads q and q + 4 side by side. */
+#define HALVES_OF(quad) make_uint2(pack_halves(quad.x, quad.y), pack_halves(quad.z, quad.w))
+#define WITHIN_UNIT(quad) (PACKED ? (quad) % 4 * 2 + (quad) / 4 : (quad))
+#define UNIT_AT(row, unit)                                                                         \
+    (FRAGMENT_ORDER ? ((row) / 8 * (COLUMNS / 32) + (unit)) * 8 + (row) % 8                        \
+                    : (row) * (COLUMNS / 32) + (unit))
+#define PLACE_OF(row, column) (UNIT_AT(row, (column) / 32) * 8 + WITHIN_UNIT((column) % 32 / 4))

@@ -1,4 +1,5 @@
-/* The kernel dialect in OpenCL C 1.2, without extensions other than f64. */
+/* The kernel dialect in OpenCL C 1.2, without extensions other than f64. Where SHUFFLE_WIDTH is
+ * 32, the compiler is NVIDIA's, which takes inline PTX. */
 
 #pragma OPENCL FP_CONTRACT OFF
 
@@ -36,15 +37,16 @@ typedef struct {
 #define KERNEL                                                                                     \
     __kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void KERNEL_NAME(                \
         EACH_ARGUMENT(DECLARE_ARGUMENT))
-#define SHARED(type, name, count) __local type name[count];
+#define SHARED(type, name, count) __local type name[count] __attribute__((aligned(16)));
 #define ENTER_KERNEL SHARED_ARRAYS Arguments arguments = {{EACH_ARGUMENT(JOIN_ARGUMENT)}}
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("unroll 1")
 
-#define THREAD ((i32)get_local_id(0))
+/* The masks tell the compiler that these are not negative, which makes their divisions cheap. */
+#define THREAD ((i32)(get_local_id(0) & 0x3ff))
 #define TEAM (THREAD / 32)
-#define BLOCK_X ((i32)get_group_id(0))
-#define BLOCK_Y ((i32)get_group_id(1))
+#define BLOCK_X ((i32)(get_group_id(0) & 0x3fffffff))
+#define BLOCK_Y ((i32)(get_group_id(1) & 0xffff))
 #define BLOCKS_X ((i32)get_num_groups(0))
 
 #define TO(type, x) ((type)(x))
@@ -55,7 +57,6 @@ typedef struct {
 
 #define synchronize() barrier(CLK_LOCAL_MEM_FENCE)
 #define wait_for_inputs()
-#define shuffle_xor(x, mask) (x) /* never reached: SHUFFLE_WIDTH is 1 */
 #define make_floats4(x, y, z, w) ((float4)(x, y, z, w))
 #define f32_bits(x) as_uint(x)
 #define f32_from_bits(bits) as_float(bits)
@@ -82,8 +83,34 @@ FUNCTION u32 f16_bits(f32 x)
     return stored;
 }
 
+#if SHUFFLE_WIDTH == 32
+FUNCTION __attribute__((overloadable)) u32 shuffle_xor(u32 x, i32 mask)
+{
+    __asm__ volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+r"(x) : "r"(mask));
+    return x;
+}
+
+FUNCTION __attribute__((overloadable)) f32 shuffle_xor(f32 x, i32 mask)
+{
+    return as_float(shuffle_xor(as_uint(x), mask));
+}
+
+FUNCTION __attribute__((overloadable)) f64 shuffle_xor(f64 x, i32 mask)
+{
+    return as_double((words2)(shuffle_xor(as_uint2(x).x, mask), shuffle_xor(as_uint2(x).y, mask)));
+}
+
+FUNCTION i32 dot_bytes(u32 unsigned_bytes, u32 signed_bytes, i32 sum)
+{
+    __asm__("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(unsigned_bytes), "r"(signed_bytes));
+    return sum;
+}
+#else
+#define shuffle_xor(x, mask) (x) /* never reached */
+
 FUNCTION i32 dot_bytes(u32 unsigned_bytes, u32 signed_bytes, i32 sum)
 {
     int4 products = convert_int4(as_uchar4(unsigned_bytes)) * convert_int4(as_char4(signed_bytes));
     return sum + products.x + products.y + products.z + products.w;
 }
+#endif
