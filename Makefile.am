@@ -25,6 +25,7 @@ include plugins/cpu/Makefile.am
 include plugins/common/Makefile.am
 include plugins/cuda/Makefile.am
 include plugins/opencl/Makefile.am
+include plugins/vulkan/Makefile.am
 include models/Makefile.am
 include tools/conform/Makefile.am
 include tools/Makefile.am

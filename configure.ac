@@ -34,6 +34,7 @@ m4_include([plugins/cpu/configure.m4])
 m4_include([plugins/common/configure.m4])
 m4_include([plugins/cuda/configure.m4])
 m4_include([plugins/opencl/configure.m4])
+m4_include([plugins/vulkan/configure.m4])
 
 AC_CONFIG_FILES([Makefile core/gantry.pc core/gantry-plugin.pc])
 AC_OUTPUT

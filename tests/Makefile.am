@@ -12,6 +12,7 @@ include tests/core/Makefile.am
 include tests/conform/Makefile.am
 include tests/models/Makefile.am
 include tests/gpu/Makefile.am
+include tests/vulkan/Makefile.am
 else
 check-local:
 	@echo "The tests need the Check library; install it and run configure again." >&2; exit 1
