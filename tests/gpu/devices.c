@@ -3,6 +3,13 @@
 
 #include <stdlib.h>
 
+/* PoCL and its LLVM never free their compiler. */
+GANTRY_API const char *__lsan_default_suppressions(void);
+const char *__lsan_default_suppressions(void)
+{
+    return "leak:libpocl\nleak:libLLVM\n";
+}
+
 /* PoCL takes a second for a kernel, so by default each shared kernel source gets one case. */
 static const char *const opencl_cases[] = {
     "chain/odd/f16",       "embedding/q6_k",    "bad-index/scatter/i32", "softmax/masked/f32",
