@@ -40,22 +40,22 @@ static int open_files(void)
 static const struct {
     const char *from;
     const char *to;
-    gantry_transport transport;
     const char *setting;
+    gantry_transport transport;
     gantry_status status;
     const char *message;
 } direct[] = {
-    {"mock:0", "mock:1", GANTRY_TRANSPORT_PEER, NULL, GANTRY_OK, ""},
-    {"mock:0", "mock:0", GANTRY_TRANSPORT_OPAQUE_FD, NULL, GANTRY_OK, ""},
-    {"twin:0", "mock:0", GANTRY_TRANSPORT_OPAQUE_FD, NULL, GANTRY_OK, ""},
-    {"twin:0", "mock:0", GANTRY_TRANSPORT_PEER, NULL, GANTRY_ERROR_UNSUPPORTED,
+    {"mock:0", "mock:1", NULL, GANTRY_TRANSPORT_PEER, GANTRY_OK, ""},
+    {"mock:0", "mock:0", NULL, GANTRY_TRANSPORT_OPAQUE_FD, GANTRY_OK, ""},
+    {"twin:0", "mock:0", NULL, GANTRY_TRANSPORT_OPAQUE_FD, GANTRY_OK, ""},
+    {"twin:0", "mock:0", NULL, GANTRY_TRANSPORT_PEER, GANTRY_ERROR_UNSUPPORTED,
      "not of one plugin"},
-    {"twin:0", "mock:1", GANTRY_TRANSPORT_OPAQUE_FD, NULL, GANTRY_ERROR_UNSUPPORTED,
+    {"twin:0", "mock:1", NULL, GANTRY_TRANSPORT_OPAQUE_FD, GANTRY_ERROR_UNSUPPORTED,
      "not of one GPU"},
-    {"cpu", "mock:0", GANTRY_TRANSPORT_PEER, NULL, GANTRY_ERROR_UNSUPPORTED, "memory of their own"},
-    {"twin:0", "mock:0", GANTRY_TRANSPORT_OPAQUE_FD, "GANTRY_TWIN_DIRECT=4",
+    {"cpu", "mock:0", NULL, GANTRY_TRANSPORT_PEER, GANTRY_ERROR_UNSUPPORTED, "memory of their own"},
+    {"twin:0", "mock:0", "GANTRY_TWIN_DIRECT=4", GANTRY_TRANSPORT_OPAQUE_FD,
      GANTRY_ERROR_UNSUPPORTED, "twin:0 does not send"},
-    {"mock:0", "twin:0", GANTRY_TRANSPORT_OPAQUE_FD, "GANTRY_TWIN_FAIL_AT=3", GANTRY_ERROR_DEVICE,
+    {"mock:0", "twin:0", "GANTRY_TWIN_FAIL_AT=3", GANTRY_TRANSPORT_OPAQUE_FD, GANTRY_ERROR_DEVICE,
      "failure in import"},
 };
 

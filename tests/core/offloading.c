@@ -250,7 +250,8 @@ START_TEST(weights_stay_quantized_wherever_the_named_size_of_the_rows_is)
         gantry_graph_set_precision(graph, GANTRY_PRECISION_EXACT);
         gantry_output(graph, "y", gantry_linear(graph, rows, random_q8_0(graph, 1, WIDTH, WIDTH)));
         plans[i] = new_plan(SETTINGS("GANTRY_BACKENDS=cpu"), graph);
-        ck_assert_uint_eq(memory_on(plans[i], "host")->constant_bytes, MATRIX_BYTES / 4 / 32 * 34);
+        ck_assert_uint_eq(memory_on(plans[i], "host")->constant_bytes,
+                          (uintmax_t)MATRIX_BYTES / 4 / 32 * 34);
         ck_assert_ok(i ? GANTRY_OK : gantry_plan_set_size(plans[i], "length", LENGTH));
         ck_assert_ok(gantry_plan_write(plans[i], "x", x, sizeof x));
         ck_assert_ok(gantry_plan_run(plans[i]));

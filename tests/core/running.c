@@ -152,6 +152,13 @@ END_TEST
 
 static const char *const backends[] = {"GANTRY_BACKENDS=cpu", "GANTRY_BACKENDS=mock"};
 
+static void assert_three(const float *actual, const float expected[3])
+{
+    for (int i = 0; i < 3; i++) {
+        ck_assert_float_eq(actual[i], expected[i]);
+    }
+}
+
 START_TEST(old_versions_of_a_state_keep_their_meaning)
 {
     gantry_graph *graph = new_graph();
@@ -163,10 +170,10 @@ START_TEST(old_versions_of_a_state_keep_their_meaning)
     gantry_output(graph, "change", BINARY(SUBTRACT, flipped, added));
     gantry_plan *plan = new_plan(SETTINGS(backends[_i]), graph);
     ck_assert_ok(gantry_plan_run(plan));
-    ck_assert_mem_eq(float_result(plan, "old", 3), ((float[]){0, 0, 0}), 12);
-    ck_assert_mem_eq(float_result(plan, "change", 3), ((float[]){2, 0, -2}), 12);
+    assert_three(float_result(plan, "old", 3), (float[]){0, 0, 0});
+    assert_three(float_result(plan, "change", 3), (float[]){2, 0, -2});
     ck_assert_ok(gantry_plan_run(plan));
-    ck_assert_mem_eq(float_result(plan, "old", 3), ((float[]){2, 1, 0}), 12);
+    assert_three(float_result(plan, "old", 3), (float[]){2, 1, 0});
     gantry_release(plan);
 }
 END_TEST
@@ -202,7 +209,8 @@ START_TEST(state_is_shared_by_plans_and_spoiled_by_a_failed_run)
     ck_assert_fails(gantry_plan_run(plans[1]), GANTRY_ERROR_STATE, "state 's' invalid");
     ck_assert_ok(gantry_scheduler_clear_state(scheduler));
     ck_assert_ok(gantry_plan_run(plans[1]));
-    ck_assert_mem_eq(float_result(plans[1], "y", 2), ((float[]){0, 0}), 8);
+    const float *cleared = float_result(plans[1], "y", 2);
+    ck_assert(cleared[0] == 0 && cleared[1] == 0);
     gantry_release(plans[0]);
     gantry_release(plans[1]);
     gantry_release(scheduler);
@@ -243,7 +251,7 @@ START_TEST(bound_tensors_may_be_strided_or_share_memory)
     bind_floats(plan, "x", data + LONG - 1, -1, &releases);
     bind_floats(plan, "y", spaced, 2, &releases);
     ck_assert_ok(gantry_plan_run(plan));
-    ck_assert_mem_eq(spaced + 20, ((float[]){10, 0, 11}), 12);
+    assert_three(spaced + 20, (float[]){10, 0, 11});
 
     bind_floats(plan, "x", data, 1, &releases);
     bind_floats(plan, "y", data, 1, &releases);

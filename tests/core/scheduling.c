@@ -23,7 +23,7 @@ static void describe_matmuls(gantry_plan *plan, char text[64])
     for (size_t i = 0; i < info->node_count; i++) {
         const char *device = info->splits[info->nodes[i]->split]->device;
         if (strcmp(info->nodes[i]->op, "matmul") == 0) {
-            text[length++] = *device == 'c' ? *device : device[strlen(device) - 1];
+            text[length++] = device[*device == 'c' ? 0 : strlen(device) - 1];
         }
     }
     text[length] = '\0';
