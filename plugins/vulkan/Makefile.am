@@ -14,6 +14,7 @@ plugins_vulkan_gantry_vulkan_la_SOURCES = \
 	plugins/vulkan/features.c \
 	plugins/vulkan/flash.c \
 	plugins/vulkan/memory.c \
+	plugins/vulkan/pin.c \
 	plugins/vulkan/pipeline.c \
 	plugins/vulkan/plugin.c \
 	plugins/vulkan/product.c \

@@ -122,6 +122,9 @@ static inline uint32_t vulkan_family_count(const vulkan_device *device)
     return device->families[GANTRY_QUEUE_COMPUTE] == device->families[GANTRY_QUEUE_COPY] ? 1 : 2;
 }
 
+/* pin.c */
+void vulkan_pin_drivers(void);
+
 /* features.c. GANTRY_ERROR_UNSUPPORTED says why the kernels cannot run on the device. */
 gantry_status vulkan_describe(vulkan_device *device, bool plain, gantry_capabilities *capabilities);
 VkResult vulkan_create_device(vulkan_device *device);

@@ -20,6 +20,7 @@ static gantry_status create_instance(const gantry_host *host, vulkan_state *stat
     VkInstance instance = VK_NULL_HANDLE;
     host->trace(host, "start the Vulkan drivers");
     VkResult result = state->api.vkCreateInstance(&info, NULL, &instance);
+    vulkan_pin_drivers();
     if (result == VK_ERROR_INCOMPATIBLE_DRIVER) {
         return host->fail(GANTRY_ERROR_DEVICE, "no Vulkan driver is installed");
     }
