@@ -28,7 +28,8 @@ typedef struct walk {
     model run;
     size_t previous;
     bool has_spilled;
-    double progress; /* of the graph's work, from 0 to 1 */
+    bool is_in_preferred_layer; /* the latest op with weights went where it was preferred */
+    double progress;            /* of the graph's work, from 0 to 1 */
     double total_work;
     double speeds[MOST_LANES]; /* shares of 1 */
 } walk;
@@ -75,7 +76,10 @@ static double rank_of(const walk *state, size_t index)
 /* Streaming to a lane ranks below holding on any GPU, and above the CPU. */
 static double score_in_order(const walk *state, const item *task, size_t index, const quote *offer)
 {
-    if (state->has_spilled && index == state->previous && !reads_large_resident(task)) {
+    bool follows =
+        !reads_large(task, OP_CONSTANT) && ((state->has_spilled && !reads_large(task, OP_STATE)) ||
+                                            (state->is_in_preferred_layer && offer->holds));
+    if (follows && index == state->previous) {
         return -2;
     }
     double rank = rank_of(state, index);
@@ -237,6 +241,9 @@ static proposal propose(const planner *pass, tactic how, bool explains)
             how.kind == STAGED ? least_seconds(pass, task) / fmax(state.total_work, 1e-12) / 2 : 0;
         state.progress += half_step;
         int chosen = required_lane(pass, task);
+        if (reads_large(task, OP_CONSTANT)) {
+            state.is_in_preferred_layer = chosen != NOWHERE && !task->pin;
+        }
         chosen = chosen == NOWHERE ? choose_lane(&state, i) : chosen;
         task->reason = explains ? explain(&state, task, chosen) : NULL;
         state.previous = chosen == NOWHERE ? pass->body->lane_count - 1 : (size_t)chosen;

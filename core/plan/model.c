@@ -28,11 +28,12 @@ static bool is_large_resident(const storage *data)
            (item_of(data->value)->pin || value_bytes(data->value) >= SMALL_RESIDENT_BYTES);
 }
 
-bool reads_large_resident(const item *task)
+bool reads_large(const item *task, int kind)
 {
     bool reads = false;
     for (size_t i = 0; i < task->value->input_count; i++) {
-        reads |= is_large_resident(item_of(task->value->inputs[i])->storage);
+        const storage *data = item_of(task->value->inputs[i])->storage;
+        reads |= data->value->op == kind && is_large_resident(data);
     }
     return reads;
 }

@@ -50,6 +50,7 @@ double model_shortfall(const model *run, size_t index);
 /* Earlier attempts found no room on it even for the working memory. */
 bool lane_is_full(const planner *pass, size_t index);
 
-bool reads_large_resident(const item *task);
+/* `kind` is OP_CONSTANT or OP_STATE. */
+bool reads_large(const item *task, int kind);
 
 #endif

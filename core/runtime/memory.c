@@ -33,6 +33,12 @@ gantry_status budgets_read(gantry_runtime *runtime)
             return FAIL(GANTRY_ERROR_SETTING,
                         "GANTRY_MEMORY is \"%s\"; use a list like cuda:0=3GiB,cpu=500MB", text);
         }
+        next.device.backend =
+            strcmp(next.device.backend, "host") == 0 ? FALLBACK_BACKEND : next.device.backend;
+        if (!plugin_find(runtime, next.device.backend)) {
+            return FAIL(GANTRY_ERROR_SETTING, "GANTRY_MEMORY names %s, but there is no such plugin",
+                        next.device.backend);
+        }
         TRY(list_append(&runtime->budgets, &runtime->memory,
                         arena_copy(&runtime->memory, &next, sizeof next)));
     }

@@ -36,7 +36,7 @@ typedef struct buffer {
     gantry_memory_kind kind;
 } buffer;
 
-/* Parses GANTRY_MEMORY. */
+/* Parses GANTRY_MEMORY, once the plugins are found. */
 gantry_status budgets_read(gantry_runtime *runtime);
 
 /* The lower of `available`, unless that is 0 for unknown, and the budget that GANTRY_MEMORY gives

@@ -189,18 +189,18 @@ static gantry_status set_up(gantry_runtime *runtime, const gantry_runtime_option
     TRY(logger_open(&runtime->log, &runtime->settings, options));
     TRY(selection_parse("GANTRY_BACKENDS", settings_value(&runtime->settings, NULL, "BACKENDS"),
                         &runtime->memory, &runtime->backends));
-    TRY(budgets_read(runtime));
     TRY(choose_cache_folder(runtime));
     TRY(choose_scheduling(runtime));
 
     trace_step(&runtime->log, "probe topology");
     TRY(topology_probe(&runtime->topology));
     TRY(choose_threads(runtime));
+    TRY(plugins_load(runtime));
+    TRY(budgets_read(runtime));
     runtime->host_account.budget =
         budget_for(runtime, FALLBACK_BACKEND, 0, runtime->topology.memory_bytes);
     runtime->host_pool = (pool){runtime, NULL, "host", &runtime->host_account, UINT64_MAX};
 
-    TRY(plugins_load(runtime));
     TRY(settings_check_overrides(&runtime->settings));
     runtime->settings.overrides = NULL;
     return probe_required(runtime);

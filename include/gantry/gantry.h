@@ -150,7 +150,7 @@ typedef struct gantry_runtime_options {
     /* NULL-terminated, as "GANTRY_THREADS=4". These win over the environment. */
     const char *const *settings;
     /* Gets messages up to the level GANTRY_LOG (default: warning), from any thread. Without it
-     * they go to standard error, and only if GANTRY_LOG is set. */
+     * they go to standard error, and only if GANTRY_LOG is set. It must not call the library. */
     void (*log)(void *context, gantry_log_level level, const char *message);
     void *log_context;
 } gantry_runtime_options;
@@ -581,7 +581,7 @@ GANTRY_API gantry_status gantry_scheduler_prefer(gantry_scheduler *scheduler, co
                                                  const char *device);
 
 /* Loads the constants of a worst-case graph and sets aside its working memory. Plans that need no
- * more, one at a time, then allocate no tensor memory. */
+ * more, one at a time, then borrow it. */
 GANTRY_API gantry_status gantry_scheduler_reserve(gantry_scheduler *scheduler,
                                                   const gantry_graph *graph);
 
@@ -615,7 +615,8 @@ GANTRY_API gantry_status gantry_plan_bind(gantry_plan *plan, const char *name,
 GANTRY_API gantry_status gantry_plan_run(gantry_plan *plan);
 
 /* Runs on a thread of its own; other calls on the plan wait for the run's end. Several plans of one
- * graph, started in turn, keep the stages of a pipeline busy. */
+ * graph, started in turn, keep the stages of a pipeline busy. With state or a profile, this
+ * first waits for the scheduler's other such runs. */
 GANTRY_API gantry_status gantry_plan_start(gantry_plan *plan);
 
 /* The result of the run that was started, or GANTRY_ERROR_TIMEOUT if it is still going. A negative

@@ -201,9 +201,13 @@ START_TEST(splits_run_side_by_side_only_with_parallel_execution)
     gantry_graph *graph = new_graph();
     gantry_value *x = batch_input(graph);
     gantry_value *left = chain(graph, x, 0, 1);
-    gantry_output(graph, "y", BINARY(ADD, left, chain(graph, x, 1, 1)));
+    gantry_value *right = chain(graph, x, 1, 1);
+    gantry_value *sum = BINARY(ADD, left, right);
+    gantry_output(graph, "y", sum);
+    ck_assert_ok(gantry_scheduler_pin(scheduler, sum, "mock"));
     gantry_plan *plan = plan_on(scheduler, graph);
     ck_assert_str_eq(split_devices(plan), "mock:0 cpu:0 mock:0");
+    ck_assert_str_eq(place_of(plan, right), "cpu:0"); /* with the matmul that was preferred */
     ck_assert_uint_eq(plan_info(plan)->splits[1]->dependency_count, 0);
     ck_assert_uint_eq(plan_info(plan)->splits[2]->dependency_count, 2);
     ck_assert(has_parallel_splits(plan) == options.parallel);
