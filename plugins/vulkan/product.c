@@ -62,6 +62,7 @@ bool vulkan_lower_product(gpu_list *list, const gpu_product *product)
     gpu_define(&writer, "COLUMNS", product->columns);
     gpu_define_weights(&writer, stages.anchor_count, product->weights);
     gpu_define_jobs(&writer, &stages, first_jobs);
+    gpu_define(&writer, "PIECE_UNITS", piece_units);
     define_block(&writer, &shape);
     gpu_include(&writer, source_product);
     gpu_finish(&writer, (int)(shape.row_warps * shape.column_warps) * target->shuffle_width, blocks,
