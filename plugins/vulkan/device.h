@@ -160,7 +160,7 @@ VkResult vulkan_begin(const vulkan_device *device, VkCommandBuffer commands);
 VkResult vulkan_end(const vulkan_device *device, VkCommandBuffer commands);
 void vulkan_barrier(const vulkan_device *device, VkCommandBuffer commands,
                     VkPipelineStageFlags before, VkPipelineStageFlags after);
-VkResult vulkan_submit(vulkan_device *device, gantry_queue queue, VkCommandBuffer commands,
+VkResult vulkan_submit(vulkan_device *device, gantry_queue which, VkCommandBuffer commands,
                        gantry_event after, gantry_event *done);
 VkResult vulkan_block(vulkan_device *device, gantry_event event);
 gantry_status vulkan_copy(void *device, const gantry_copy *copy, gantry_event *done);

@@ -241,7 +241,7 @@ static void describe_target(vulkan_device *device, const features *has, const pr
         device->target.lower_attention = vulkan_lower_attention;
     }
     device->pushed_arguments =
-        (int)least(limits->maxPushConstantsSize / sizeof(VkDeviceAddress), GPU_MOST_ARGUMENTS);
+        (int)least(limits->maxPushConstantsSize / (int)sizeof(VkDeviceAddress), GPU_MOST_ARGUMENTS);
 }
 
 /* The functions of real numbers are one source, read once for each width. */

@@ -21,7 +21,7 @@ static block choose_block(const gpu_target *target, int64_t rows)
     int64_t side = target->generation;
     block self = {.rows = power_of_two(greatest(rows, side), BLOCK_SIDE * side),
                   .columns = BLOCK_SIDE * side};
-    self.row_warps = divide_up(self.rows, WARP_SIDE * side);
+    self.row_warps = self.rows > WARP_SIDE * side ? BLOCK_SIDE / WARP_SIDE : 1;
     self.column_warps = WARPS / self.row_warps;
     return self;
 }

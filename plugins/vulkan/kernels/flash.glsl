@@ -1,6 +1,7 @@
 /* Attention of many rows on cooperative matrices, with a running softmax. A warp takes SIDE rows of
- * one key head, and the block's warps share STEP_KEYS keys at a time. Which lane holds which element
- * of a matrix is the driver's secret, so scores pass through shared memory for the softmax. */
+ * one key head, and the block's warps share STEP_KEYS keys at a time. Which lane holds which
+ * element of a matrix is the driver's secret, so scores pass through shared memory for the
+ * softmax. */
 
 #define WARPS (THREADS / SHUFFLE_WIDTH)
 #define BLOCK_ROWS (WARPS * SIDE)
@@ -29,13 +30,14 @@
 /* Keys past the end repeat the last one: what lies there may not be numbers. */
 #define VECTOR_OF(base, at) READ(words4, ADVANCE(base, i64(at) * 2), vector)
 #define LOAD_STEP(first)                                                                           \
-    EACH_VECTOR(KEY_WIDTH, keys[i] = VECTOR_OF(K, KEY_AT(K, min(first + key, end - 1))))                                          \
+    EACH_VECTOR(KEY_WIDTH, keys[i] = VECTOR_OF(K, KEY_AT(K, min(first + key, end - 1))))           \
     EACH_VECTOR(VALUE_WIDTH, values[i] = VECTOR_OF(V, KEY_AT(V, min(first + key, end - 1))))
 
 /* `staged` holds the queries at first, and then each step's keys and values. */
 #define SHARED_ARRAYS                                                                              \
     SHARED(words4, staged, GREATEST(BLOCK_ROWS *KEY_PITCH, FIRST_VALUE + STEP_KEYS * VALUE_PITCH)) \
-    SHARED(floats4, scores, BLOCK_ROWS *SCORE_PITCH) SHARED(words4, weights, BLOCK_ROWS *WEIGHT_PITCH)
+    SHARED(floats4, scores, BLOCK_ROWS *SCORE_PITCH)                                               \
+    SHARED(words4, weights, BLOCK_ROWS *WEIGHT_PITCH)
 
 KERNEL
 {
@@ -60,13 +62,15 @@ KERNEL
         i32 row = (i * THREADS + THREAD) / (KEY_WIDTH / 8);
         i32 vector = (i * THREADS + THREAD) % (KEY_WIDTH / 8);
         isize at = ROW_AT(Q, min(first_row + row, last_row));
-        staged[row * KEY_PITCH + vector] = pack_quads(Q_QUAD(at, vector * 8), Q_QUAD(at, vector * 8 + 4));
+        staged[row * KEY_PITCH + vector] =
+            pack_quads(Q_QUAD(at, vector * 8), Q_QUAD(at, vector * 8 + 4));
     }
     synchronize();
     i32 warp_row = WARP * SIDE;
     Left queries[KEY_WIDTH / SIDE];
     UNROLL for (i32 i = 0; i < KEY_WIDTH / SIDE; i++) {
-        coopMatLoad(queries[i], staged, warp_row * KEY_PITCH + i * SIDE_VECTORS, KEY_PITCH, BY_ROWS);
+        coopMatLoad(queries[i], staged, warp_row * KEY_PITCH + i * SIDE_VECTORS, KEY_PITCH,
+                    BY_ROWS);
     }
     Sums sums[VALUE_WIDTH / SIDE];
     UNROLL for (i32 i = 0; i < VALUE_WIDTH / SIDE; i++) {
@@ -91,7 +95,8 @@ KERNEL
             Sums products = Sums(0.0f);
             UNROLL for (i32 i = 0; i < KEY_WIDTH / SIDE; i++) {
                 Right right;
-                coopMatLoad(right, staged, key * KEY_PITCH + i * SIDE_VECTORS, KEY_PITCH, BY_COLUMNS);
+                coopMatLoad(right, staged, key * KEY_PITCH + i * SIDE_VECTORS, KEY_PITCH,
+                            BY_COLUMNS);
                 products = coopMatMulAdd(queries[i], right, products);
             }
             coopMatStore(products, scores, warp_row * SCORE_PITCH + key / 4, SCORE_PITCH, BY_ROWS);

@@ -130,7 +130,8 @@ REAL accurate_pow(REAL a, REAL b)
     bool whole = floor(b) == b;
     bool odd = whole && floor(b * REAL(0.5f)) != b * REAL(0.5f);
     bool undefined = a != a || b != b || (a < REAL(0) && base < ENDLESS && !whole);
-    return b == REAL(0) || a == REAL(1) ? REAL(1) : undefined ? NO_NUMBER : odd && IS_NEGATIVE(a) ? -y : y;
+    y = odd && IS_NEGATIVE(a) ? -y : y;
+    return b == REAL(0) || a == REAL(1) ? REAL(1) : undefined ? NO_NUMBER : y;
 }
 
 /* sin(x + quarters * pi / 2) */

@@ -27,7 +27,7 @@ words4 pack_quads(floats4 a, floats4 b)
 
 /* For narrow.kernel. What a block of product.glsl takes in one step is one run of bytes. Packed
  * weights unpack with the columns of a quad in the order 0, 2, 1, 3. */
+#define STEP_OF(row, column) ((row) / BLOCK_ROWS * (COLUMNS / 32) + (column) / 32)
 #define PLACE_OF(row, column)                                                                      \
-    ((((row) / BLOCK_ROWS * (COLUMNS / 32) + (column) / 32) * BLOCK_ROWS + (row) % BLOCK_ROWS) * 8 + \
-     (column) % 32 / 4)
+    ((STEP_OF(row, column) * BLOCK_ROWS + (row) % BLOCK_ROWS) * 8 + (column) % 32 / 4)
 #define HALVES_OF(quad) pack_quads(PACKED != 0 ? quad.xzyw : quad, quad).xy

@@ -88,7 +88,8 @@ layout(local_size_x = THREADS) in;
 
 /* The masks tell the compiler that these are not negative, which makes their divisions cheap. */
 #if SHUFFLE_WIDTH > 1
-#define THREAD i32((gl_SubgroupID * SHUFFLE_WIDTH + gl_SubgroupInvocationID % SHUFFLE_WIDTH) & 0x3ffu)
+#define THREAD                                                                                     \
+    i32((gl_SubgroupID * SHUFFLE_WIDTH + gl_SubgroupInvocationID % SHUFFLE_WIDTH) & 0x3ffu)
 #define TEAM i32(gl_SubgroupID / (32 / SHUFFLE_WIDTH) & 31u)
 #define shuffle_xor(x, mask) subgroupShuffleXor(x, u32(mask))
 #else
@@ -133,7 +134,8 @@ u32 f16_bits(f32 x)
 
 #if HAS_DOT_PRODUCT
 /* OpSUDot, by number, as older compilers have no name for it. */
-spirv_instruction(extensions = ["SPV_KHR_integer_dot_product"], capabilities = [6018, 6019], id = 4452)
+spirv_instruction(extensions = ["SPV_KHR_integer_dot_product"], capabilities = [6018, 6019],
+                  id = 4452)
 i32 mixed_dot(u32 signed_bytes, u32 unsigned_bytes, spirv_literal i32 format);
 #endif
 
@@ -158,8 +160,9 @@ const u32 two_over_pi[] = {
     0x6d367ecfu, 0x27cb09b7u, 0x4f463f66u, 0x9e5fea2du, 0x7527bac7u, 0xebe5f17bu, 0x3d0739f7u,
     0x8a5292eau, 0x6bfb5fb1u, 0x1f8d5d08u, 0x56033046u};
 
-/* The quarter turns in an angle of mantissa * 2^exponent, modulo 4, as 2 + 126 bits. Only the digits
- * of 2 / pi that reach those bits are multiplied, so huge angles are as exact as small ones. */
+/* The quarter turns in an angle of mantissa * 2^exponent, modulo 4, as 2 + 126 bits. Only the
+ * digits of 2 / pi that reach those bits are multiplied, so huge angles are as exact as small
+ * ones. */
 u64vec2 quarter_turns(u64 mantissa, i32 exponent)
 {
     u32 first = u32(exponent - 2 + 64);
@@ -168,11 +171,13 @@ u64vec2 quarter_turns(u64 mantissa, i32 exponent)
     u32 previous = 0u;
     UNROLL for (i32 i = 0; i < 6; i++) {
         u32 at = first / 32u + 5u - u32(i);
-        u32 digits = u32(packUint2x32(uvec2(two_over_pi[at + 1u], two_over_pi[at])) >> (32u - first % 32u));
+        u32 digits =
+            u32(packUint2x32(uvec2(two_over_pi[at + 1u], two_over_pi[at])) >> (32u - first % 32u));
         carries[0] = (carries[0] >> 32) + u64(digits) * u32(mantissa);
         carries[1] = (carries[1] >> 32) + u64(previous) * u32(mantissa >> 32) + u32(carries[0]);
         words[i] = u32(carries[1]);
         previous = digits;
     }
-    return u64vec2(packUint2x32(uvec2(words[4], words[5])), packUint2x32(uvec2(words[2], words[3])));
+    return u64vec2(packUint2x32(uvec2(words[4], words[5])),
+                   packUint2x32(uvec2(words[2], words[3])));
 }

@@ -72,14 +72,16 @@ void stage_weights(i32 kind, Raw raw, i32 item)
     UNROLL for (i32 v = 0; v < 4; v++) {
         i32 group = v * 8 / LAYOUT_GROUP(kind);
         f16vec2 scale = f16vec2(f16_from_bits(raw.block_scale) * f32(raw.group_scales[group]));
-        f16vec2 offset = f16vec2(-f16_from_bits(raw.block_minimum) * f32(raw.group_minimums[group]));
+        f16vec2 offset =
+            f16vec2(-f16_from_bits(raw.block_minimum) * f32(raw.group_minimums[group]));
         words4 vector;
         UNROLL for (i32 i = 0; i < 4; i++) {
             i32 quad = v * 2 + i / 2;
             u32 quants = quad_quants(kind, raw.low[LOW_VECTOR(kind, quad)],
                                      raw.high[HIGH_VECTOR(kind, quad)], quad);
             /* A byte under 0x64 is the f16 of 1024 more than it. */
-            precise f16vec2 pair = unpackFloat2x16((quants >> (i % 2 * 8) & 0x00ff00ffu) | 0x64006400u) -
+            precise f16vec2 pair =
+                unpackFloat2x16((quants >> (i % 2 * 8) & 0x00ff00ffu) | 0x64006400u) -
                                    f16vec2(1024 + LAYOUT_ZERO(kind));
             vector[i] = packFloat2x16(fma(pair, scale, offset));
         }
@@ -105,8 +107,10 @@ void stage_weights(i32 kind, Raw raw, i32 item)
 
 #define ROW_ITEMS (BLOCK_ROWS * 4)
 #define LOAD_STEP(unit)                                                                            \
-    EACH_ITEM(WEIGHT_ITEMS, raw[i] = load_weights(arguments, kind, anchor, first_column, u32(unit), item)) \
-    EACH_ITEM(ROW_ITEMS, rows[i] = READ(words4, ADVANCE(halves, u32(unit) * BLOCK_ROWS * 64u), i * THREADS))
+    EACH_ITEM(WEIGHT_ITEMS,                                                                        \
+              raw[i] = load_weights(arguments, kind, anchor, first_column, u32(unit), item))       \
+    EACH_ITEM(ROW_ITEMS,                                                                           \
+              rows[i] = READ(words4, ADVANCE(halves, u32(unit) * BLOCK_ROWS * 64u), i * THREADS))
 
 void multiply(Arguments arguments, i32 kind, i32 anchor, i32 first_row, i32 first_column)
 {
@@ -150,7 +154,8 @@ void multiply(Arguments arguments, i32 kind, i32 anchor, i32 first_row, i32 firs
         i64 row = i64(BLOCK_Y) * PADDED_ROWS + first_row + warp_row + i / COLUMN_MATRICES * SIDE;
         i32 column = first_column + warp_column + i % COLUMN_MATRICES * SIDE;
         if (column < WEIGHT_ROWS(anchor)) {
-            Quads to = Quads(ADVANCE(SUMS, (row * ALL_COLUMNS + FIRST_COLUMN(anchor) + column) * 4));
+            Quads to =
+                Quads(ADVANCE(SUMS, (row * ALL_COLUMNS + FIRST_COLUMN(anchor) + column) * 4));
             coopMatStore(sums[i], to.at, 0, ALL_COLUMNS / 4, BY_ROWS);
         }
     }
