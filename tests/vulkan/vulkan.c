@@ -2,6 +2,7 @@
 #include "tests/gpu/paths.h"
 
 #include <fcntl.h>
+#include <glob.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -261,6 +262,30 @@ START_TEST(two_runtimes_share_a_device)
 }
 END_TEST
 
+/* Naming lavapipe's manifest twice gives two devices of one UUID. */
+START_TEST(memory_is_shared_by_descriptor)
+{
+    glob_t found;
+    if (glob("/usr/share/vulkan/icd.d/lvp_icd*.json", 0, NULL, &found) != 0) {
+        end_capture();
+        test_skip("lavapipe's manifest is not in /usr/share/vulkan/icd.d");
+    }
+    char manifests[8192];
+    ck_assert_int_eq(symlink(found.gl_pathv[0], test_path("second.json")), 0);
+    snprintf(manifests, sizeof manifests, "%s:%s", found.gl_pathv[0], test_path("second.json"));
+    globfree(&found);
+    setenv("VK_ICD_FILENAMES", manifests, 1);
+    gantry_runtime *runtime = NULL;
+    gantry_link_test test = {sizeof test,     "vulkan:0",
+                             "vulkan:1",      .bytes = 5000003,
+                             .iterations = 2, .transport = GANTRY_TRANSPORT_OPAQUE_FD};
+    ck_assert_ok(create_runtime(NULL, &runtime));
+    ck_assert_ok(gantry_runtime_test_link(runtime, &test));
+    ck_assert_int_eq(test.first_wrong_byte, -1);
+    gantry_release(runtime);
+}
+END_TEST
+
 static bool maps_the_compiler(void)
 {
     char line[4096];
@@ -363,6 +388,7 @@ Suite *test_suite(void)
     tcase_add_test(driver, a_table_larger_than_a_binding_is_gathered);
     tcase_add_test(driver, counts_past_32_bits_compile);
     tcase_add_loop_test(driver, two_runtimes_share_a_device, 0, 2);
+    tcase_add_test(driver, memory_is_shared_by_descriptor);
     tcase_add_test(driver, cached_kernels_need_no_compiler);
     tcase_add_test(add_case(suite, "settings", false), a_wrong_setting_is_named);
     tcase_add_test(add_case(suite, "gpu", false), a_gpu_conforms);
