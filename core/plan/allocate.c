@@ -3,6 +3,8 @@
 
 #include <inttypes.h>
 
+#define THREAD_START_SECONDS 10e-6
+
 /* Pinned memory is scarce, so a larger arena on the host is left as it is. */
 #define LARGEST_PINNED_ARENA (UINT64_C(256) << 20)
 
@@ -154,6 +156,10 @@ gantry_status body_allocate(gantry_plan *plan)
     }
     TRY(residents_load(&body->residents));
     publish(body, &memories);
+    /* So that runs allocate nothing; a job that one thread finishes sooner starts none. */
+    if (plan->current->info.estimated_seconds > THREAD_START_SECONDS) {
+        team_start(plan->client.runtime->team);
+    }
     return GANTRY_OK;
 }
 

@@ -116,13 +116,6 @@ static void *work(void *argument)
     team *workers = self->team;
     int index = (int)(self - workers->members);
 
-    /* Placement only helps speed, so a refusal is no error. */
-    hwloc_bitmap_t cpus = hwloc_bitmap_alloc();
-    if (cpus && topology_member_cpus(workers->machine, index, workers->size, cpus)) {
-        hwloc_set_cpubind(workers->machine->machine, cpus, HWLOC_CPUBIND_THREAD);
-    }
-    hwloc_bitmap_free(cpus);
-
     for (;;) {
         size_t seen = atomic_load(&workers->loops);
         if (atomic_load(&workers->stopping)) {
@@ -159,6 +152,17 @@ bool thread_start(pthread_t *thread, const char *name, void *(*run)(void *), voi
     return started;
 }
 
+/* Placement only helps speed, so a refusal is no error. */
+static void bind_worker(const team *workers, int index)
+{
+    hwloc_bitmap_t cpus = hwloc_bitmap_alloc();
+    if (cpus && topology_member_cpus(workers->machine, index, workers->size, cpus)) {
+        hwloc_set_thread_cpubind(workers->machine->machine, workers->members[index].thread, cpus,
+                                 0);
+    }
+    hwloc_bitmap_free(cpus);
+}
+
 /* If the system refuses a thread, the others do its share. */
 static void start_workers(team *workers)
 {
@@ -168,6 +172,7 @@ static void start_workers(team *workers)
         if (!thread_start(&next->thread, "gantry-worker", work, next)) {
             break;
         }
+        bind_worker(workers, workers->started);
     }
 }
 
@@ -220,6 +225,16 @@ void team_run(team *workers, size_t count, gantry_task *task, void *context)
         run_loop(workers, smaller(count - first, UINT32_MAX));
     }
     atomic_store_explicit(&workers->busy, false, memory_order_release);
+}
+
+void team_start(team *workers)
+{
+    if (!atomic_exchange(&workers->busy, true)) {
+        if (!workers->started) {
+            start_workers(workers);
+        }
+        atomic_store(&workers->busy, false);
+    }
 }
 
 gantry_status team_create(const topology *machine, int threads, team **created)

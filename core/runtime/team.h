@@ -13,8 +13,11 @@
 
 typedef struct team team;
 
-/* `threads` counts the caller. Workers start with the first loop. */
+/* `threads` counts the caller. Workers start with the first loop, at the latest. */
 gantry_status team_create(const topology *machine, int threads, team **created);
+
+/* Starts the workers now, unless a loop is running, in which case they have started. */
+void team_start(team *workers);
 
 /* See `parallel` in plugin.h. */
 void team_run(team *workers, size_t count, gantry_task *task, void *context);
