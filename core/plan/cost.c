@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-enum { UNSPECIALIZED_SLOWDOWN = 10 };
+enum { UNSPECIALIZED_SLOWDOWN = 10, MANY_ROWS = 16 };
 
 double compute_seconds(const lane *user, const gantry_value *value)
 {
@@ -24,10 +24,18 @@ double compute_seconds(const lane *user, const gantry_value *value)
     return op_cost_of(value).flops / flops * (is_slow ? UNSPECIALIZED_SLOWDOWN : 1);
 }
 
-double work_seconds(const lane *user, double compute, double bytes, bool is_launched)
+double launch_seconds(const lane *user, const gantry_value *value)
 {
-    return (is_launched ? user->rates.group_seconds : 0) +
-           fmax(compute, bytes / user->rates.bytes_per_second);
+    const view *result = &value->view;
+    bool has_many_rows =
+        value->op == GANTRY_OP_MATMUL &&
+        extent_bound(&value->graph->sizes, result->shape[result->rank - 2]) > MANY_ROWS;
+    return has_many_rows ? user->rates.batch_group_seconds : user->rates.group_seconds;
+}
+
+double work_seconds(const lane *user, double compute, double bytes)
+{
+    return fmax(compute, bytes / user->rates.bytes_per_second);
 }
 
 double link_seconds(const lane *user, double bytes)

@@ -99,7 +99,8 @@ static double group_seconds(const emitted_group *emitted)
                          : value_bytes(value->inputs[input]);
         }
     }
-    return work_seconds(emitted->lane, compute, bytes, true);
+    return launch_seconds(emitted->lane, emitted->members[emitted->abi.prologue_count]->value) +
+           work_seconds(emitted->lane, compute, bytes);
 }
 
 static gantry_status emit_group(planner *pass, gantry_group abi, work *members, bool *accepted)

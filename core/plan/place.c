@@ -131,8 +131,9 @@ static gantry_status survey_task(planner *pass, item *task)
             /* Elementwise ops mostly end up inside a group. */
             const gantry_value *part =
                 ((const item *)pass->items.items[pass->items.count - 1])->value;
-            task->seconds[i] += work_seconds(target, compute_seconds(target, part),
-                                             op_cost_of(part).bytes, !is_elementwise(part->op));
+            task->seconds[i] +=
+                work_seconds(target, compute_seconds(target, part), op_cost_of(part).bytes) +
+                (is_elementwise(part->op) ? 0 : launch_seconds(target, part));
         }
     }
     return GANTRY_OK;

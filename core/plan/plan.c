@@ -60,9 +60,9 @@ static bool is_too_small_to_offload(const planning *shared, device *fallback)
             return false;
         }
         bytes += value->op == OP_INPUT ? value_bytes(value) : 0;
-        seconds += is_leaf(value) ? 0
-                                  : work_seconds(&cpu, compute_seconds(&cpu, value),
-                                                 op_cost_of(value).bytes, false);
+        seconds += is_leaf(value)
+                       ? 0
+                       : work_seconds(&cpu, compute_seconds(&cpu, value), op_cost_of(value).bytes);
     }
     for (size_t i = 0; i < graph->outputs.count; i++) {
         bytes += value_bytes(((const graph_output *)graph->outputs.items[i])->value);

@@ -209,7 +209,8 @@ gantry_status cut_by_rows(planner *pass, const gantry_value *draft, const rule *
 
 /* Seconds, from the lane's rates. */
 double compute_seconds(const lane *user, const gantry_value *value);
-double work_seconds(const lane *user, double compute, double bytes, bool is_launched);
+double launch_seconds(const lane *user, const gantry_value *value);
+double work_seconds(const lane *user, double compute, double bytes);
 double link_seconds(const lane *user, double bytes);
 
 /* The host's copy of a constant operand that is not on its reader's device, or NULL. */

@@ -133,6 +133,10 @@ static gantry_status measure_compute(gantry_scheduler *scheduler, const device *
     TRY(measure_arithmetic(scheduler, GANTRY_F32, false, overhead, &rates->exact_flops));
     TRY(measure_arithmetic(scheduler, GANTRY_F16, false, overhead, &rates->half_flops));
     TRY(measure_arithmetic(scheduler, GANTRY_Q4_0, false, overhead, &rates->int8_flops));
+    workload narrow = {GANTRY_Q4_0, 256, 128, .layers = 64};
+    double narrow_flops = 2.0 * (double)(narrow.rows * narrow.width * narrow.width);
+    TRY(measure(scheduler, narrow, 1, narrow_flops / rates->int8_flops, &groups_per_second));
+    rates->batch_group_seconds = fmax(1 / groups_per_second, overhead);
     return measure_arithmetic(scheduler, GANTRY_F16, true, overhead, &rates->attention_flops);
 }
 

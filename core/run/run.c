@@ -69,6 +69,7 @@ static gantry_status learn_from_profile(const gantry_plan *plan)
         rates.int8_flops *= speedups[0];
         rates.attention_flops *= speedups[0];
         rates.group_seconds /= speedups[0];
+        rates.batch_group_seconds /= speedups[0];
         rates.link_bytes_per_second *= speedups[1];
         rates.link_seconds /= speedups[1];
         TRY(user->profile[0][1] > 0 ? scheduler_learn(plan->scheduler, user->device, &rates)

@@ -24,6 +24,7 @@ static const struct {
     {offsetof(gantry_rates, group_seconds), 1e-12},
     {offsetof(gantry_rates, link_bytes_per_second), 1},
     {offsetof(gantry_rates, link_seconds), 1e-12},
+    {offsetof(gantry_rates, batch_group_seconds), 1e-12},
 };
 
 enum { FIELD_COUNT = sizeof fields / sizeof *fields, SUBJECT_BYTES = 1024 };
@@ -39,6 +40,7 @@ static gantry_rates reported_rates(const device *target)
     const gantry_capabilities *known = &target->capabilities;
     double flops = or_else(known->flops, 1e11);
     double half_flops = or_else(known->half_flops, flops);
+    double group_seconds = device_is_fallback(target) ? 2e-8 : 2e-6;
     return (gantry_rates){.struct_size = sizeof(gantry_rates),
                           .bytes_per_second = or_else(known->bytes_per_second, 2e10),
                           .flops = flops,
@@ -46,7 +48,8 @@ static gantry_rates reported_rates(const device *target)
                           .half_flops = half_flops,
                           .int8_flops = or_else(known->int8_flops, half_flops),
                           .attention_flops = half_flops / 2,
-                          .group_seconds = device_is_fallback(target) ? 2e-8 : 2e-6,
+                          .group_seconds = group_seconds,
+                          .batch_group_seconds = group_seconds,
                           .link_bytes_per_second = or_else(known->link_bytes_per_second, 25e9),
                           .link_seconds = 1e-5};
 }

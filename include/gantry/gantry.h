@@ -265,6 +265,8 @@ typedef struct gantry_rates {
     double int8_flops;
     double attention_flops;
     double group_seconds; /* the least that a group of ops takes */
+    double
+        batch_group_seconds; /* the same with a matmul of many rows, which may be several kernels */
     double link_bytes_per_second;
     double link_seconds; /* the least that a transfer takes */
 } gantry_rates;
