@@ -26,7 +26,10 @@ include plugins/common/Makefile.am
 include plugins/cuda/Makefile.am
 include plugins/opencl/Makefile.am
 include plugins/vulkan/Makefile.am
+include plugins/mpi/Makefile.am
 include models/Makefile.am
+include models/arrays/Makefile.am
+include models/onnx/Makefile.am
 include tools/conform/Makefile.am
 include tools/Makefile.am
 include examples/Makefile.am

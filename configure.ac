@@ -30,11 +30,14 @@ PKG_CHECK_MODULES([CHECK], [check >= 0.15], [have_check=yes], [have_check=no])
 AM_CONDITIONAL([HAVE_CHECK], [test "$have_check" = yes])
 
 m4_include([models/configure.m4])
+m4_include([models/arrays/configure.m4])
+m4_include([models/onnx/configure.m4])
 m4_include([plugins/cpu/configure.m4])
 m4_include([plugins/common/configure.m4])
 m4_include([plugins/cuda/configure.m4])
 m4_include([plugins/opencl/configure.m4])
 m4_include([plugins/vulkan/configure.m4])
+m4_include([plugins/mpi/configure.m4])
 
 AC_CONFIG_FILES([Makefile core/gantry.pc core/gantry-plugin.pc])
 AC_OUTPUT

@@ -13,6 +13,10 @@ include tests/conform/Makefile.am
 include tests/models/Makefile.am
 include tests/gpu/Makefile.am
 include tests/vulkan/Makefile.am
+include tests/fold/Makefile.am
+include tests/onnx/Makefile.am
+include tests/mpi/Makefile.am
+include tests/reliability/Makefile.am
 else
 check-local:
 	@echo "The tests need the Check library; install it and run configure again." >&2; exit 1

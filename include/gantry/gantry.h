@@ -87,7 +87,15 @@ typedef enum gantry_dtype {
     GANTRY_Q4_0 = 32,
     GANTRY_Q8_0 = 33,
     GANTRY_Q4_K = 34,
-    GANTRY_Q6_K = 35
+    GANTRY_Q6_K = 35,
+    GANTRY_Q4_1 = 36,
+    GANTRY_Q5_0 = 37,
+    GANTRY_Q5_1 = 38,
+    GANTRY_Q2_K = 39,
+    GANTRY_Q3_K = 40,
+    GANTRY_Q5_K = 41,
+    GANTRY_IQ4_NL = 42,
+    GANTRY_IQ4_XS = 43
 } gantry_dtype;
 
 #define GANTRY_DTYPE_LIMIT 64 /* every dtype is below this, so a set of them is a uint64_t */
@@ -163,6 +171,10 @@ GANTRY_API gantry_status gantry_runtime_create(const gantry_runtime_options *opt
  * order. Handles that remain give GANTRY_ERROR_STATE and must still be released. Releasing the
  * last handle of a runtime does the same. */
 GANTRY_API void gantry_runtime_shutdown(gantry_runtime *runtime);
+
+/* For hosts whose drivers crash at exit: shuts down, flushes the C streams and calls _exit(), so no
+ * exit handler or destructor runs. `runtime` may be NULL. No other call ends the process. */
+GANTRY_API __attribute__((noreturn)) void gantry_runtime_exit(gantry_runtime *runtime, int status);
 
 typedef enum gantry_device_kind {
     GANTRY_DEVICE_CPU = 0,
