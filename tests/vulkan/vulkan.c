@@ -75,7 +75,10 @@ static void start_validation(void)
 {
     FILE *file = fopen(test_path("vk_layer_settings.txt"), "w");
     ck_assert_ptr_nonnull(file);
+    /* The layer's cache would outlive the test, and it reports one that is not there yet. */
     fputs("khronos_validation.report_flags = error,warn,perf,info\n"
+          "khronos_validation.disables = "
+          "VK_VALIDATION_FEATURE_DISABLE_SHADER_VALIDATION_CACHE_EXT\n"
           "khronos_validation.enables = "
           "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT\n",
           file);
