@@ -189,7 +189,8 @@ typedef enum gantry_op_class {
     GANTRY_CLASS_REDUCTION = 1,
     GANTRY_CLASS_MEMORY = 2,
     GANTRY_CLASS_MATMUL = 3,
-    GANTRY_CLASS_ATTENTION = 4
+    GANTRY_CLASS_ATTENTION = 4,
+    GANTRY_CLASS_CONVOLUTION = 5
 } gantry_op_class;
 
 #define GANTRY_CLASS_LIMIT 16 /* every class is below this */
@@ -357,7 +358,9 @@ typedef enum gantry_op {
     GANTRY_OP_RMS_NORM = 113,
     GANTRY_OP_LAYER_NORM = 114,
     GANTRY_OP_ROPE = 115,
-    GANTRY_OP_ATTENTION = 116
+    GANTRY_OP_ATTENTION = 116,
+    GANTRY_OP_CONVOLUTION = 117,
+    GANTRY_OP_POOL = 118
 } gantry_op;
 
 #define GANTRY_OP_LIMIT 128 /* every op is below this */
@@ -384,7 +387,15 @@ typedef enum gantry_reduction {
     GANTRY_REDUCE_ARGMAX = 5
 } gantry_reduction;
 
-/* How far a matmul or an attention may round its operands. Sums are always f32 or better. */
+/* Padding takes no part, so a window of nothing else gives minus infinity, NaN or 0. */
+typedef enum gantry_pooling {
+    GANTRY_POOL_MAX = 0,
+    GANTRY_POOL_AVERAGE = 1,
+    GANTRY_POOL_SUM = 2
+} gantry_pooling;
+
+/* How far a matmul, a convolution or an attention may round its operands. Sums are always f32 or
+ * better. */
 typedef enum gantry_precision {
     GANTRY_PRECISION_AUTO = 0, /* int8 for block weights, 16-bit for f16 and bf16, else exact */
     GANTRY_PRECISION_EXACT = 1,
@@ -401,7 +412,7 @@ typedef enum gantry_precision {
 GANTRY_API gantry_status gantry_graph_create(gantry_graph **graph);
 GANTRY_API gantry_status gantry_graph_status(const gantry_graph *graph);
 
-/* For the matmuls and attentions built from now on. */
+/* For the matmuls, convolutions and attentions built from now on. */
 GANTRY_API void gantry_graph_set_precision(gantry_graph *graph, gantry_precision precision);
 
 typedef enum gantry_size_kind {
@@ -534,6 +545,29 @@ typedef struct gantry_attention_options {
 GANTRY_API gantry_value *gantry_attention(gantry_graph *graph, gantry_value *queries,
                                           gantry_value *keys, gantry_value *values,
                                           const gantry_attention_options *options);
+
+#define GANTRY_MAX_WINDOW_RANK 3
+
+/* How a window slides along each spatial axis. An axis of S elements gives
+ * (S + before + after - (extent - 1) * dilation - 1) / stride + 1 results. */
+typedef struct gantry_window {
+    size_t struct_size;
+    int64_t extents[GANTRY_MAX_WINDOW_RANK];   /* for a pool; a convolution has its weights' */
+    int64_t strides[GANTRY_MAX_WINDOW_RANK];   /* 0 means 1 */
+    int64_t dilations[GANTRY_MAX_WINDOW_RANK]; /* 0 means 1 */
+    int64_t before[GANTRY_MAX_WINDOW_RANK];    /* padding */
+    int64_t after[GANTRY_MAX_WINDOW_RANK];
+} gantry_window;
+
+/* Channels come last, after one to three fixed spatial axes: x [B, S..., C] and weights
+ * [N, K..., C / Groups] give [B, O..., N], in the dtype of x. Data with channels first needs only a
+ * transpose. The weights are not flipped, and padding is zeros. `window` may be NULL. */
+GANTRY_API gantry_value *gantry_convolve(gantry_graph *graph, gantry_value *x,
+                                         gantry_value *weights, const gantry_window *window);
+
+/* Floats [B, S..., C] give [B, O..., C]. */
+GANTRY_API gantry_value *gantry_pool(gantry_graph *graph, gantry_pooling pooling, gantry_value *x,
+                                     const gantry_window *window);
 
 /* ---- Schedulers and plans ---- */
 
