@@ -156,7 +156,7 @@ static bool pays_to_stream(const planner *pass, const item *task, const lane *us
         }
         /* Light ops keep to the rule of thumb, or they would drag their neighbours' results about.
          */
-        if (task->value->op == GANTRY_OP_MATMUL) {
+        if (task->value->op == GANTRY_OP_MATMUL || task->value->op == GANTRY_OP_CONVOLUTION) {
             return offer->streaming + offer->moving + offer->compute < on_host;
         }
     }

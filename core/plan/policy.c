@@ -164,7 +164,8 @@ static gantry_status add_preference(gantry_scheduler *scheduler, const char *pat
                                           [GANTRY_CLASS_REDUCTION] = "reduction",
                                           [GANTRY_CLASS_MEMORY] = "memory",
                                           [GANTRY_CLASS_MATMUL] = "matmul",
-                                          [GANTRY_CLASS_ATTENTION] = "attention"};
+                                          [GANTRY_CLASS_ATTENTION] = "attention",
+                                          [GANTRY_CLASS_CONVOLUTION] = "convolution"};
     preference added = {.op_class = -1};
     TRY(selection_find(scheduler->client.runtime, name, &added.device));
     if (strncasecmp(pattern, CLASS_PREFIX, strlen(CLASS_PREFIX)) == 0) {
@@ -175,7 +176,8 @@ static gantry_status add_preference(gantry_scheduler *scheduler, const char *pat
         }
         if (added.op_class < 0) {
             return FAIL(GANTRY_ERROR_ARGUMENT,
-                        "\"%s\" is not elementwise, reduction, memory, matmul or attention",
+                        "\"%s\" is not elementwise, reduction, memory, matmul, attention or "
+                        "convolution",
                         wanted);
         }
     } else {

@@ -46,7 +46,20 @@ typedef struct gantry_operand {
     /* If set, a whole packed matrix of f32 values, without strides: the right operand of a matmul,
      * or the table of a gather along axis 0. */
     const gantry_layout *layout;
+    /* If not 0, what `choose_form` asked for. The buffer then holds what `prepare` wrote, and the
+     * strides describe only its source. */
+    uint64_t form;
 } gantry_operand;
+
+/* A window along one axis. At position i it covers i * stride - before + j * dilation, for j below
+ * `extent`; what lies outside the operand is padding. */
+typedef struct gantry_slide {
+    int64_t positions;
+    int64_t extent;
+    int64_t stride;
+    int64_t dilation;
+    int64_t before;
+} gantry_slide;
 
 typedef struct gantry_attributes {
     size_t struct_size;
@@ -58,6 +71,8 @@ typedef struct gantry_attributes {
     int64_t window;
     double scale;
     double epsilon;
+    gantry_pooling pooling;
+    gantry_slide slides[GANTRY_MAX_WINDOW_RANK];
 } gantry_attributes;
 
 /* One op. The core has done all broadcasting, and the output overlaps no input but a scatter's
@@ -76,6 +91,9 @@ typedef struct gantry_attributes {
  *   RMS_NORM      x, weight, of one shape; LAYER_NORM also has a bias
  *   ROPE          x [..., D], cosines [..., P], sines [..., P]
  *   ATTENTION     queries, keys, values and perhaps a mask, all of rank 4; `scale` is set
+ *   CONVOLUTION   x [B, D, H, W, C], weights [N, the extents of `slides`, C / Groups] -> [M, N],
+ *                 with a row for each of B and each position. Only B and M may be run-time sizes
+ *   POOL          x [B, D, H, W, C] -> [M, C], in the same way
  *
  * An index out of range touches no memory, and makes the run, or the next wait, return
  * GANTRY_ERROR_INDEX. */
@@ -101,7 +119,8 @@ typedef enum gantry_group_kind {
     GANTRY_GROUP_MAP = 1,
     /* In this order:
      *   prologue   at most one RMS_NORM or LAYER_NORM of [M, K], read only by the anchors;
-     *   anchors    MATMULs of one left operand [M, K], each with its own [N, K];
+     *   anchors    MATMULs of one left operand [M, K], each with its own [N, K]; or one
+     *              CONVOLUTION or POOL, which has no prologue;
      *   epilogue   nodes that each read an anchor or an earlier epilogue node, row for row and
      *              column for column: elementwise [M, N]; ROPE [M, N / D, D] of its first operand,
      *              at most once on any path; SCATTER along axis 0 of updates [M, N], which nothing
@@ -315,6 +334,14 @@ typedef struct gantry_plugin {
      */
     gantry_status (*export_memory)(void *device, gantry_shared_memory *shared, void **buffer);
     gantry_status (*import_memory)(void *device, const gantry_shared_memory *shared, void **buffer);
+
+    /* Both or neither, for a device that works in host memory and would rearrange weights once.
+     * `choose_form` is asked about a MATMUL or CONVOLUTION whose second input is a dense constant,
+     * alongside other calls. It gives 0 to read that as it is, or else a number of its own and the
+     * bytes needed. Nodes with equal forms of equal views share what `prepare` writes. */
+    uint64_t (*choose_form)(void *device, const gantry_node *node, uint64_t *bytes);
+    void (*prepare)(void *device, const gantry_operand *weights, const void *first_element,
+                    void *prepared);
 } gantry_plugin;
 
 /* The one exported function. It gets the host's ABI version, touches no driver, and returns a table
