@@ -8,6 +8,7 @@ struct gantry_session {
     int64_t context;
     int64_t batch;
     int64_t length;
+    bool all_logits;
     bool spoiled;        /* a failed run left the cache unusable */
     int32_t positions[]; /* of one batch */
 };
@@ -26,7 +27,8 @@ static gantry_status make_plan(gantry_session *self, const gantry_model *model)
 {
     gantry_graph *graph = NULL;
     TRY(gantry_graph_create(&graph));
-    gantry_status status = llama_build(&model->network, self->batch, self->context, graph);
+    gantry_status status =
+        llama_build(&model->network, self->batch, self->context, self->all_logits, graph);
     if (status == GANTRY_OK) {
         status = gantry_plan_create(self->scheduler, graph, &self->plan);
     }
@@ -56,6 +58,7 @@ gantry_status gantry_session_create(gantry_runtime *runtime, const gantry_model 
     self->vocabulary = model->info.vocabulary;
     self->context = chosen.context;
     self->batch = batch;
+    self->all_logits = chosen.all_logits;
     gantry_status status = gantry_scheduler_create(runtime, chosen.devices, &self->scheduler);
     if (status == GANTRY_OK) {
         status = make_plan(self, model);
@@ -87,6 +90,11 @@ static gantry_status check_tokens(const gantry_session *self, const int32_t *tok
                     "%zu tokens do not fit the context of %" PRId64 ", which has room for %" PRId64,
                     count, self->context, self->context - self->length);
     }
+    if (self->all_logits && count > (size_t)self->batch) {
+        return FAIL(GANTRY_ERROR_LIMIT,
+                    "%zu tokens at once; with all_logits, the limit is the batch of %" PRId64,
+                    count, self->batch);
+    }
     for (size_t i = 0; i < count; i++) {
         if (tokens[i] < 0 || tokens[i] >= self->vocabulary) {
             return FAIL(GANTRY_ERROR_INDEX,
@@ -108,7 +116,7 @@ static gantry_status run_batch(gantry_session *self, const int32_t *tokens, int6
     TRY(gantry_plan_set_size(self->plan, "length", self->length + count));
     TRY(gantry_plan_write(self->plan, "tokens", tokens, bytes));
     TRY(gantry_plan_write(self->plan, "positions", self->positions, bytes));
-    TRY(gantry_plan_write(self->plan, "last", &last, sizeof last));
+    TRY(self->all_logits ? GANTRY_OK : gantry_plan_write(self->plan, "last", &last, sizeof last));
     TRY(gantry_plan_run(self->plan));
     self->length += count;
     return GANTRY_OK;

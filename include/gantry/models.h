@@ -60,6 +60,7 @@ typedef struct gantry_session_options {
     int64_t context;     /* the most tokens that the session holds */
     int64_t batch;       /* the most tokens in one run of the plan */
     const char *devices; /* as for gantry_scheduler_create() */
+    bool all_logits;     /* an append gives the logits after each token, as perplexity needs */
 } gantry_session_options;
 
 /* One sequence of tokens and its KV cache, on a scheduler of its own. This loads the weights and
@@ -71,7 +72,8 @@ GANTRY_API void gantry_session_release(gantry_session *session);
 
 /* Appends one token or more, a batch at a time. `logits` gets a score for each token that could
  * come next, valid until the session's next append or its end. Tokens that are out of range or do
- * not fit the context leave the session as it was; a run that fails or is cancelled empties it. */
+ * not fit the context leave the session as it was; a run that fails or is cancelled empties it.
+ * With `all_logits`, it takes at most one batch, and `logits` has a row for each of the tokens. */
 GANTRY_API gantry_status gantry_session_append(gantry_session *session, const int32_t *tokens,
                                                size_t count, const float **logits);
 

@@ -10,6 +10,7 @@ typedef struct builder {
     const named_tensor *weights; /* of the current layer */
     int64_t layer;
     int64_t context;
+    bool all_rows;
     int64_t batch; /* this and the next are named sizes */
     int64_t length;
     gantry_value *positions;
@@ -109,7 +110,7 @@ static gantry_value *build_layer(const builder *self, gantry_value *x)
 {
     gantry_graph *graph = self->graph;
     gantry_value *mixed = attend(self, x);
-    if (self->layer == self->config->layers - 1) {
+    if (self->layer == self->config->layers - 1 && !self->all_rows) {
         /* The caches are written, so from here on only the last row matters. */
         gantry_value *last = gantry_input(graph, "last", GANTRY_I32, 1, (int64_t[]){1});
         mixed = gantry_gather(graph, mixed, last, 0);
@@ -119,10 +120,14 @@ static gantry_value *build_layer(const builder *self, gantry_value *x)
     return gantry_binary(graph, GANTRY_OP_ADD, x, feed_forward(self, x));
 }
 
-gantry_status llama_build(const llama *self, int64_t batch, int64_t context, gantry_graph *graph)
+gantry_status llama_build(const llama *self, int64_t batch, int64_t context, bool all_rows,
+                          gantry_graph *graph)
 {
-    builder build = {
-        .graph = graph, .config = &self->config, .weights = self->weights[0], .context = context};
+    builder build = {.graph = graph,
+                     .config = &self->config,
+                     .weights = self->weights[0],
+                     .context = context,
+                     .all_rows = all_rows};
     build.batch = gantry_size(graph, "batch", batch, GANTRY_SIZE_SPECIALIZING);
     build.length = gantry_size(graph, "length", context, GANTRY_SIZE_RUN_TIME);
     gantry_value *tokens = gantry_input(graph, "tokens", GANTRY_I32, 1, &build.batch);

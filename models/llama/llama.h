@@ -58,8 +58,9 @@ gantry_status llama_read_config(const json_t *fields, llama_format format, llama
 gantry_status llama_take_weights(llama *self, llama_format format, archive *tensors);
 void llama_close(llama *self);
 
-/* Sizes "batch" and "length"; inputs "tokens" and "positions", i32 [batch], and "last", i32 [1],
- * the row whose "logits" are the output. */
-gantry_status llama_build(const llama *self, int64_t batch, int64_t context, gantry_graph *graph);
+/* Sizes "batch" and "length"; inputs "tokens" and "positions", i32 [batch], and output "logits".
+ * Unless those are for all rows, the input "last", i32 [1], picks one. */
+gantry_status llama_build(const llama *self, int64_t batch, int64_t context, bool all_rows,
+                          gantry_graph *graph);
 
 #endif

@@ -178,7 +178,7 @@ static const struct {
     {"attn_k.weight", 4, 8, UINT64_C(1) << 62, {NULL, LIMIT, "attn_k.weight: its size overflows"}},
     {"attn_k.weight", 12, 8, UINT64_MAX, {NULL, LIMIT, "overflows"}},
     {"attn_k.weight", 12, 8, 1 << 30, {NULL, FILE_ERROR, "goes past"}},
-    {"attn_k.weight", 20, 4, 13, {NULL, UNSUPPORTED, "Q5_K (13) is unsupported (supported: F32"}},
+    {"attn_k.weight", 20, 4, 19, {NULL, UNSUPPORTED, "IQ1_S (19) is unsupported (supported: F32"}},
     {"attn_k.weight", 20, 4, 4, {NULL, UNSUPPORTED, "unknown (4)"}},
     {"attn_k.weight", 20, 4, 25, {NULL, UNSUPPORTED, "type i16"}},
     {"attn_k.weight", 20, 4, 8, {NULL, FILE_ERROR, "not whole q8_0 blocks"}},

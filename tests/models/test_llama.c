@@ -15,6 +15,7 @@ static int32_t tokens[MAX_TOKENS];
 static random_model model;
 static gantry_session *session;
 static const float *logits;
+static bool all_logits;
 
 static void start(void)
 {
@@ -37,7 +38,7 @@ static void finish(void)
 static gantry_status open_session(const char *path, int64_t context, int64_t batch)
 {
     gantry_model *opened = NULL;
-    gantry_session_options options = {sizeof options, context, batch, NULL};
+    gantry_session_options options = {sizeof options, context, batch, NULL, all_logits};
     ck_assert_ok(gantry_model_open(path, &opened));
     gantry_status status = gantry_session_create(runtime, opened, &options, &session);
     gantry_model_release(opened);
@@ -126,6 +127,25 @@ START_TEST(prompts_longer_than_a_batch_match)
     check_up_to(3, true, DENSE_ERROR);
     check_up_to(MAX_TOKENS - 1, true, DENSE_ERROR);
     check_up_to(MAX_TOKENS, true, DENSE_ERROR);
+}
+END_TEST
+
+START_TEST(all_logits_gives_a_row_for_each_token)
+{
+    size_t vocabulary = (size_t)narrow_shape.vocabulary;
+    all_logits = true;
+    model = describe_model(&narrow_shape, "f32");
+    ck_assert_ok(open_session(write_gguf(&model), 32, 8));
+    check_up_to(1, true, DENSE_ERROR);
+    ck_assert_fails(gantry_session_append(session, tokens + 1, 9, &logits), GANTRY_ERROR_LIMIT,
+                    "the batch of 8");
+    ck_assert_ok(gantry_session_append(session, tokens + 1, 7, &logits));
+    for (size_t row = 0; row < 7; row++) {
+        double *expected = reference_logits(&model, true, tokens, row + 2);
+        ck_assert_double_lt(relative_error(logits + row * vocabulary, expected, vocabulary),
+                            DENSE_ERROR);
+        free(expected);
+    }
 }
 END_TEST
 
@@ -230,6 +250,7 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, configs_of_other_exporters_match, 0, COUNT_OF(same_configs));
     tcase_add_loop_test(tests, variations_of_the_architecture_match, 0, COUNT_OF(variations));
     tcase_add_loop_test(tests, prompts_longer_than_a_batch_match, 0, COUNT_OF(batches));
+    tcase_add_test(tests, all_logits_gives_a_row_for_each_token);
     tcase_add_test(tests, truncation_forgets_later_tokens);
     tcase_add_test(tests, refused_tokens_leave_the_session_as_it_was);
     tcase_add_test(tests, a_context_too_large_leaves_the_runtime_usable);
