@@ -1,0 +1,1 @@
+pkginclude_HEADERS += include/gantry/fold.h
