@@ -1,0 +1,1 @@
+include tests/fuzz/Makefile.am
