@@ -3,4 +3,4 @@ core_libcore_la_SOURCES += \
 	core/graph/decompose.c core/graph/dtype.c core/graph/dtype.h core/graph/formats.c \
 	core/graph/formats.h core/graph/graph.c core/graph/graph.h core/graph/ops.c core/graph/ops.h \
 	core/graph/packing.c core/graph/packing.h core/graph/shapes.c core/graph/tensor.c \
-	core/graph/tensor.h core/graph/view.c core/graph/view.h
+	core/graph/tensor.h core/graph/view.c core/graph/view.h core/graph/windows.c

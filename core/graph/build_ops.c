@@ -172,8 +172,8 @@ gantry_value *gantry_scatter(gantry_graph *graph, gantry_value *x, gantry_value 
                       OPERANDS(op_copy(graph, x, x->dtype), indices, updates));
 }
 
-static gantry_precision precision_for(const gantry_graph *graph, const gantry_value *left,
-                                      const gantry_value *weights)
+gantry_precision precision_for(const gantry_graph *graph, const gantry_value *left,
+                               const gantry_value *weights)
 {
     const gantry_tensor *tensor = weights->root->tensor;
     if (graph->precision != GANTRY_PRECISION_AUTO) {

@@ -76,6 +76,8 @@ static const op_entry ops[OP_LIMIT] = {
     [GANTRY_OP_LAYER_NORM] = COMPOSITE(layer_norm, REDUCTION, 3, SUMMED, shape_norm, 8),
     [GANTRY_OP_ROPE] = COMPOSITE(rope, ATTENTION, 3, APPROXIMATE, shape_rope, 3),
     [GANTRY_OP_ATTENTION] = COMPOSITE(attention, ATTENTION, 3, 2 * SUMMED, shape_attention, 4),
+    [GANTRY_OP_CONVOLUTION] = COMPOSITE(convolution, CONVOLUTION, 2, SUMMED, shape_convolution, 2),
+    [GANTRY_OP_POOL] = COMPOSITE(pool, REDUCTION, 1, SUMMED, shape_pool, 1),
 
     [OP_INPUT] = INTERNAL("input", NULL),
     [OP_CONSTANT] = INTERNAL("constant", NULL),
@@ -172,6 +174,11 @@ op_cost op_cost_of(const gantry_value *value)
         const view *right = &value->inputs[1]->view;
         int terms = value->op == GANTRY_OP_MATMUL ? right->rank - 1 : 1;
         flops *= (double)extent_bound(sizes, right->shape[terms]);
+    }
+    if (is_windowed(value->op)) {
+        const view *weights = value->input_count > 1 ? &value->inputs[1]->view : NULL;
+        flops *= (double)window_elements(value) *
+                 (weights ? (double)weights->shape[weights->rank - 1] : 1);
     }
     if (value->attributes->causal) {
         /* On average, half of the keys that belong to the queries are hidden. */

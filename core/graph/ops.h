@@ -35,6 +35,21 @@ static inline bool is_elementwise(int op)
     return op_of(op)->info.op_class == GANTRY_CLASS_ELEMENTWISE;
 }
 
+static inline bool is_windowed(int op)
+{
+    return op == GANTRY_OP_CONVOLUTION || op == GANTRY_OP_POOL;
+}
+
+static inline int64_t window_elements(const gantry_value *windowed)
+{
+    const gantry_slide *slides = windowed->attributes->slides;
+    return slides[0].extent * slides[1].extent * slides[2].extent;
+}
+
+/* The graph's precision, or the one that suits these operands. */
+gantry_precision precision_for(const gantry_graph *graph, const gantry_value *left,
+                               const gantry_value *weights);
+
 /* What a value takes at its bounds, when it runs alone. */
 typedef struct op_cost {
     double flops;
@@ -49,9 +64,11 @@ double value_bytes(const gantry_value *value);
 bool broadcasts_to(const view *from, const view *to);
 
 shape_rule shape_same, shape_map, shape_compare, shape_select, shape_reduce, shape_gather,
-    shape_scatter, shape_update, shape_matmul, shape_norm, shape_rope, shape_attention;
+    shape_scatter, shape_update, shape_matmul, shape_norm, shape_rope, shape_attention,
+    shape_convolution, shape_pool;
 
 decomposition decompose_relu, decompose_sigmoid, decompose_silu, decompose_gelu, decompose_softmax,
-    decompose_rms_norm, decompose_layer_norm, decompose_rope, decompose_attention;
+    decompose_rms_norm, decompose_layer_norm, decompose_rope, decompose_attention,
+    decompose_convolution, decompose_pool;
 
 #endif

@@ -14,7 +14,7 @@ double compute_seconds(const lane *user, const gantry_value *value)
         flops = precision == GANTRY_PRECISION_EXACT
                     ? fmin(rates->attention_flops, rates->exact_flops)
                     : rates->attention_flops;
-    } else if (value->op == GANTRY_OP_MATMUL) {
+    } else if (value->op == GANTRY_OP_MATMUL || value->op == GANTRY_OP_CONVOLUTION) {
         flops = precision == GANTRY_PRECISION_INT8     ? rates->int8_flops
                 : precision == GANTRY_PRECISION_16_BIT ? rates->half_flops
                                                        : rates->exact_flops;

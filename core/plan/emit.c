@@ -148,15 +148,18 @@ static gantry_status emit_alone(planner *pass, const item *member)
     return GANTRY_OK;
 }
 
+static bool is_anchor(const item *member)
+{
+    return group_kind_of(member->value) == GANTRY_GROUP_MATMUL;
+}
+
 /* The prologue, the anchors, then the rest, each in the graph's order. */
 static int compare_members(const void *left, const void *right)
 {
     const item *pair[] = {*(item *const *)left, *(item *const *)right};
     int stages[2];
     for (int i = 0; i < 2; i++) {
-        stages[i] = pair[i] == pair[i]->group->prologue      ? 0
-                    : pair[i]->value->op == GANTRY_OP_MATMUL ? 1
-                                                             : 2;
+        stages[i] = pair[i] == pair[i]->group->prologue ? 0 : is_anchor(pair[i]) ? 1 : 2;
     }
     if (stages[0] != stages[1]) {
         return stages[0] - stages[1];
@@ -177,7 +180,7 @@ static gantry_status emit_fused(planner *pass, const group *fused)
         work described[GANTRY_GROUP_MAX_NODES];
         for (int i = 0; i < count; i++) {
             work_describe(members[i], 0, &described[i]);
-            if (fused->kind == GANTRY_GROUP_MATMUL && described[i].op != GANTRY_OP_MATMUL) {
+            if (fused->kind == GANTRY_GROUP_MATMUL && !is_anchor(members[i])) {
                 work_as_rows(&described[i], fused->left->view.shape[0], members[i]->columns);
             }
         }

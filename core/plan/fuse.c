@@ -91,7 +91,7 @@ static bool is_fusible(const planner *pass, const item *subject)
 
 static bool is_anchor(const gantry_value *value)
 {
-    return value->op == GANTRY_OP_MATMUL && value->view.rank == 2;
+    return (value->op == GANTRY_OP_MATMUL && value->view.rank == 2) || is_windowed(value->op);
 }
 
 gantry_group_kind group_kind_of(const gantry_value *value)
@@ -104,7 +104,8 @@ gantry_group_kind group_kind_of(const gantry_value *value)
 
 static group *choose_group(const fusion *state, item *joiner)
 {
-    if (!is_fusible(state->pass, joiner) || joiner->value->op >= GANTRY_OP_LIMIT) {
+    if (!is_fusible(state->pass, joiner) || joiner->value->op >= GANTRY_OP_LIMIT ||
+        is_windowed(joiner->value->op)) {
         return NULL;
     }
     if (is_anchor(joiner->value)) {
@@ -188,9 +189,12 @@ static gantry_status add_item(fusion *state, item *joiner)
     }
     if (is_anchor(value)) {
         chosen->anchor_count++;
-        chosen->left = value->inputs[0];
-        item_of(chosen->left)->left_of = chosen;
         joiner->columns = value->view.shape[1];
+        /* Windows are no matrix that others could share, but the result has as many rows. */
+        chosen->left = is_windowed(value->op) ? value : value->inputs[0];
+        if (chosen->left != value) {
+            item_of(chosen->left)->left_of = chosen;
+        }
     }
     if (is_state(value)) {
         chosen->writes_state = true;
