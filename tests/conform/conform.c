@@ -76,11 +76,22 @@ START_TEST(three_functions_pass_what_they_claim)
 END_TEST
 
 /* The plugin has no composite and reads no packed weights, so these test the core. */
-static const char *const decomposed[] = {
-    "functions/f32",           "softmax-norms/f32",      "softmax-norms/sizes",
-    "softmax/masked/f32",      "rope/halves/f32",        "rope/interleaved/f32",
-    "attention/decode-80/f32", "attention/mask-odd/f32", "attention/more-queries/f32",
-    "linear/q6_k/3-rows",      "embedding/q4_k"};
+static const char *const decomposed[] = {"functions/f32",
+                                         "softmax-norms/f32",
+                                         "softmax-norms/sizes",
+                                         "softmax/masked/f32",
+                                         "rope/halves/f32",
+                                         "rope/interleaved/f32",
+                                         "attention/decode-80/f32",
+                                         "attention/mask-odd/f32",
+                                         "attention/more-queries/f32",
+                                         "linear/q6_k/3-rows",
+                                         "embedding/q4_k",
+                                         "convolution/3-axes",
+                                         "convolution/groups",
+                                         "convolution/mostly-padding",
+                                         "pool/3-axes",
+                                         "pool/only-padding"};
 
 START_TEST(primitives_are_enough)
 {
@@ -109,6 +120,8 @@ static const struct {
     {"wrong", GANTRY_OP_MATMUL, "linear/f32/17-rows", "element [16,"},
     {"wrong", GANTRY_OP_SQRT, "softmax-norms/f32", "rms_norm("},
     {"wrong", GANTRY_OP_MATMUL, "attention/window-32/f32", "attention("},
+    {"wrong", GANTRY_OP_MATMUL, "convolution/one-element", "convolve("},
+    {"wrong", GANTRY_OP_REDUCE, "pool/whole", "pool("},
     {"unwritten", GANTRY_OP_MATMUL, "linear/q4_k/70-rows", "element [69,"},
     {"unwritten", GANTRY_OP_IOTA, "iota/i32", "iota() -> i32["},
     {"overrun", GANTRY_OP_EXP, "unary/f32", "exp(input f32[3,47]) -> f32[3,47]: memory past its"},

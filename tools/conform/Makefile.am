@@ -6,5 +6,5 @@ tools_conform_libconform_la_SOURCES = \
 	tools/conform/twin_math.c tools/conform/twin_memory.c tools/conform/twin_products.c \
 	tools/conform/cases.c tools/conform/cases.h tools/conform/cases_elementwise.c \
 	tools/conform/cases_graphs.c tools/conform/cases_memory.c tools/conform/cases_products.c \
-	tools/conform/cases_rows.c
+	tools/conform/cases_rows.c tools/conform/cases_windows.c
 tools_conform_libconform_la_LIBADD = -lm

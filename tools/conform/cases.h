@@ -24,6 +24,7 @@ void list_elementwise_cases(suite *s);
 void list_memory_cases(suite *s);
 void list_row_cases(suite *s);
 void list_product_cases(suite *s);
+void list_window_cases(suite *s);
 void list_graph_cases(suite *s);
 
 #define F32_ONLY GANTRY_DTYPE_BIT(GANTRY_F32)

@@ -79,6 +79,7 @@ static void list_cases(suite *s)
     list_memory_cases(s);
     list_row_cases(s);
     list_product_cases(s);
+    list_window_cases(s);
     list_graph_cases(s);
 }
 

@@ -152,4 +152,8 @@ array *twin_linear(array *x, array *weights);
 array *twin_attention(array *queries, array *keys, array *values, array *mask,
                       gantry_attention_options options);
 
+/* The window has its extents set, for a convolution too. */
+array *twin_convolve(array *x, array *weights, gantry_window window);
+array *twin_pool(gantry_pooling pooling, array *x, gantry_window window);
+
 #endif

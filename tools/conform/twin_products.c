@@ -227,3 +227,93 @@ array *twin_attention(array *queries, array *keys, array *values, array *mask,
     }
     return y;
 }
+
+/* The channels of x under element `tap` of the window of result `pixel`; NULL in the padding. */
+static const cell *under_window(const array *x, const array *y, const gantry_window *window,
+                                int64_t pixel, int64_t tap)
+{
+    shape index = array_index(y, pixel * array_columns(y));
+    for (int axis = index.rank - 3; axis >= 0; axis--) {
+        int64_t *place = &index.extents[axis + 1];
+        *place *= window->strides[axis] ? window->strides[axis] : 1;
+        *place +=
+            tap % window->extents[axis] * (window->dilations[axis] ? window->dilations[axis] : 1);
+        *place -= window->before[axis];
+        tap /= window->extents[axis];
+        if (*place < 0 || *place >= x->shape.extents[axis + 1]) {
+            return NULL;
+        }
+    }
+    return array_at(x, &index);
+}
+
+static int64_t count_taps(const array *x, const gantry_window *window)
+{
+    int64_t taps = 1;
+    for (int axis = 0; axis < x->shape.rank - 2; axis++) {
+        taps *= window->extents[axis];
+    }
+    return taps;
+}
+
+array *twin_convolve(array *x, array *weights, gantry_window window)
+{
+    twin *t = x->twin;
+    window.struct_size = sizeof window;
+    array *y = twin_array(t, gantry_convolve(t->graph, x->value, weights->value, &window),
+                          "convolve", x, weights, NULL);
+    product p = product_of(GANTRY_OP_CONVOLUTION, x, weights);
+    int64_t outputs = array_columns(y);
+    int64_t width = array_columns(weights);
+    int64_t share = outputs / (array_columns(x) / width);
+    int64_t depth = count_taps(x, &window) * width;
+    cell *patch = twin_allocate(t, depth, sizeof *patch);
+    vector *filters = twin_allocate(t, outputs, sizeof *filters);
+    for (int64_t i = 0; i < outputs && y->count > 0; i++) {
+        filters[i] = measure(weights->cells + (i * depth), 1, depth);
+    }
+    for (int64_t start = 0; start < y->count; start += share) {
+        int64_t first = start % outputs;
+        for (int64_t k = 0; k < depth; k += width) {
+            const cell *channels = under_window(x, y, &window, start / outputs, k / width);
+            for (int64_t i = 0; i < width; i++) {
+                patch[k + i] = channels ? channels[(first / share * width) + i] : (cell){0};
+            }
+        }
+        vector row = measure(patch, 1, depth);
+        for (int64_t i = 0; i < share; i++) {
+            cell sum = dot(&p, &row, &filters[first + i]);
+            y->cells[start + i] = cell_real(p.dtype, sum.real, sum.error);
+        }
+    }
+    return y;
+}
+
+array *twin_pool(gantry_pooling pooling, array *x, gantry_window window)
+{
+    twin *t = x->twin;
+    window.struct_size = sizeof window;
+    array *y =
+        twin_array(t, gantry_pool(t->graph, pooling, x->value, &window), "pool", x, NULL, NULL);
+    int64_t width = array_columns(y);
+    for (int64_t i = 0; i < y->count; i++) {
+        cell largest = {.real = -INFINITY};
+        cell sum = {0};
+        double count = 0;
+        for (int64_t tap = 0; tap < count_taps(x, &window); tap++) {
+            const cell *channels = under_window(x, y, &window, i / width, tap);
+            if (channels) {
+                cell term = channels[i % width];
+                largest = cell_apply(GANTRY_OP_MAXIMUM, x->dtype, largest, term);
+                sum.real += term.real;
+                sum.error += term.error + op_error(GANTRY_OP_POOL, x->dtype, fabs(term.real));
+                count++;
+            }
+        }
+        count = pooling == GANTRY_POOL_AVERAGE ? count : 1;
+        y->cells[i] = pooling == GANTRY_POOL_MAX
+                          ? largest
+                          : cell_real(x->dtype, sum.real / count, sum.error / fmax(count, 1));
+    }
+    return y;
+}
