@@ -43,6 +43,7 @@ typedef struct gantry_operand {
     int32_t producer;              /* the node of its group that computes it, or GANTRY_OUTSIDE */
     uint64_t offset;               /* of element 0, in bytes */
     bool constant;                 /* never changes during the plan's life */
+    uint32_t value;                /* what it is a view of, if its split lists its values */
     /* If set, a whole packed matrix of f32 values, without strides: the right operand of a matmul,
      * or the table of a gather along axis 0. */
     const gantry_layout *layout;
@@ -142,6 +143,25 @@ typedef struct gantry_group {
     int anchor_count;
 } gantry_group;
 
+/* How long the contents of a value's memory matter. */
+typedef enum gantry_lifetime {
+    GANTRY_LIFETIME_SPLIT = 0, /* nothing after this split uses them */
+    GANTRY_LIFETIME_RUN = 1,   /* a later split or copy does */
+    /* These two keep their place, in all of a scheduler's plans, until their buffer is freed. A
+     * constant is copied there once; the copies to a state replace all of it. */
+    GANTRY_LIFETIME_CONSTANT = 2,
+    GANTRY_LIFETIME_STATE = 3
+} gantry_lifetime;
+
+/* What operands are views of. One that is read before it is written was left by a copy or by an
+ * earlier split. A constant is listed once for each operand. */
+typedef struct gantry_split_value {
+    size_t struct_size;
+    gantry_operand whole; /* all of it, row-major; a dense constant has rank 1 */
+    gantry_lifetime lifetime;
+    gantry_dtype format; /* the block format of a packed matrix; otherwise its dtype */
+} gantry_split_value;
+
 /* Consecutive work for one device. Groups run in order: later ones reuse the memory of earlier
  * ones. It stays valid until the compiled split is released. */
 typedef struct gantry_split {
@@ -156,6 +176,10 @@ typedef struct gantry_split {
     uint32_t parameter_buffer;
     /* As many bytes as `measure` asked for. Other splits overwrite them between launches. */
     uint32_t scratch_buffer;
+    /* Only for `compile`, and with GANTRY_PLUGIN_NEEDS_VALUES. */
+    size_t value_count;
+    const gantry_split_value *const *values;
+    const void *scheduler; /* the same for all splits that may share constants and state */
 } gantry_split;
 
 typedef enum gantry_queue { GANTRY_QUEUE_COMPUTE = 0, GANTRY_QUEUE_COPY = 1 } gantry_queue;
@@ -278,7 +302,11 @@ enum {
     GANTRY_PLUGIN_UNMAPPABLE = 1,
     /* It finds only GPUs and software devices. On a machine without a GPU, its drivers are then
      * started only to list devices, or when it is named. */
-    GANTRY_PLUGIN_NEEDS_GPU = 2
+    GANTRY_PLUGIN_NEEDS_GPU = 2,
+    /* Its splits list their values, as a plugin needs that hands them to a graph compiler. */
+    GANTRY_PLUGIN_NEEDS_VALUES = 4,
+    /* It is probed when the runtime is created, as something waits for that or for `finish`. */
+    GANTRY_PLUGIN_EAGER = 8
 };
 
 typedef struct gantry_plugin {
