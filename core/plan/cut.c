@@ -17,7 +17,7 @@ static int64_t rows_that_fit(const planner *pass, const gantry_value *matrix)
     int64_t most = rows;
     for (const lane *user = pass->body->lanes; user < pass->body->lanes + pass->body->lane_count;
          user++) {
-        lodging whole = {matrix, user->device->pool, user->device->reads_packed, NULL};
+        lodging whole = {matrix, user->device->pool, user->device->reads_packed, NULL, NULL};
         double row_bytes = (double)resident_footprint(&whole) / (double)rows;
         double limit = (double)whole.pool->largest_allocation;
         if (row_bytes * (double)rows > limit &&

@@ -79,9 +79,24 @@ static size_t chunk_bytes(const resident *target)
     return smaller(larger(CHUNK_BYTES / piece, 1) * piece, target->bytes);
 }
 
+static void prepare(const resident *target)
+{
+    const preparation *job = &target->prepared;
+    device_lock(job->device);
+    job->device->plugin->table.prepare(job->device->context, &job->weights,
+                                       target->tensor->lowest + job->weights.offset,
+                                       (char *)target->block->buffer.handle + target->offset);
+    device_unlock(job->device);
+    drop_source(target->tensor, 0, target->tensor->bytes);
+}
+
 /* `stage` is NULL for the host. */
 static gantry_status fill(staging *stage, const resident *target)
 {
+    if (target->prepared.device) {
+        prepare(target);
+        return GANTRY_OK;
+    }
     filling job = plan_filling(target);
     const buffer *home = &target->block->buffer;
     for (uint64_t done = 0; done < target->bytes;) {

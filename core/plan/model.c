@@ -42,8 +42,9 @@ static whereabouts find_resident(const planner *pass, const gantry_value *source
 {
     whereabouts found = {NOWHERE, 0, 0};
     for (size_t i = 0; i < 2 * pass->body->domain_count; i++) {
-        const resident *there = resident_find(
-            scheduler_of(pass), &(lodging){source, pass->body->domains[i / 2].pool, i % 2, NULL});
+        const resident *there =
+            resident_find(scheduler_of(pass),
+                          &(lodging){source, pass->body->domains[i / 2].pool, i % 2, NULL, NULL});
         if (there) {
             found.home = (int)pool_index(pass->body, there->pool);
             found.present |= bit((size_t)found.home);
@@ -83,8 +84,9 @@ void model_prepare(const planner *pass)
 static double footprint(const lane *user, const storage *data)
 {
     const gantry_value *source = data->value;
-    return (double)resident_footprint(&(lodging){
-        source, user->device->pool, user->device->reads_packed && source->view.rank == 2, NULL});
+    return (double)resident_footprint(
+        &(lodging){source, user->device->pool, user->device->reads_packed && source->view.rank == 2,
+                   NULL, NULL});
 }
 
 void model_start(model *run, const planner *pass)

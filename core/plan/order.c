@@ -114,7 +114,7 @@ static gantry_status interleave(planner *pass)
 const resident *streamed_resident(const planner *pass, const lane *reader,
                                   const operand_record *input)
 {
-    lodging wanted = {input->root, reader->device->pool, input->abi.layout != NULL, NULL};
+    lodging wanted = {input->root, reader->device->pool, input->abi.layout != NULL, NULL, NULL};
     if (!input->abi.constant || !wanted.pool->owner || resident_find(scheduler_of(pass), &wanted)) {
         return NULL;
     }

@@ -212,7 +212,8 @@ static lodging choose_lodging(const planner *pass, const item *reader, size_t in
     const storage *data = item_of(reader->value->inputs[input])->storage;
     device *target = reader->lane->device;
     lodging wanted = {data->value, target->pool,
-                      reader->reads_packed && packable_input(reader->value) == (int)input, NULL};
+                      reader->reads_packed && packable_input(reader->value) == (int)input, NULL,
+                      input == 1 ? reader->prepared : NULL};
     int home = data->now.home;
     if (home != NOWHERE && data->value->op == OP_STATE) {
         wanted.pool = pass->body->domains[home].pool;
@@ -223,6 +224,34 @@ static lodging choose_lodging(const planner *pass, const item *reader, size_t in
     }
     wanted.pinner = target->pool->owner && !wanted.pool->owner ? target : NULL;
     return wanted;
+}
+
+/* Lets a device that works in host memory ask for weights in a form of its own. */
+static gantry_status choose_form(planner *pass, item *reader)
+{
+    const gantry_value *value = reader->value;
+    device *target = reader->lane->device;
+    const gantry_plugin *table = &target->plugin->table;
+    bool has_weights = value->op == GANTRY_OP_MATMUL || value->op == GANTRY_OP_CONVOLUTION;
+    const gantry_tensor *tensor = has_weights ? value->inputs[1]->root->tensor : NULL;
+    if (!tensor || !dtype_in(tensor->info.dtype, GANTRY_DTYPES_DENSE) || target->pool->owner ||
+        !table->choose_form || !table->prepare) {
+        return GANTRY_OK;
+    }
+    work described;
+    gantry_node node;
+    operand_record records[MAX_NODE_INPUTS + 1];
+    const gantry_operand *inputs[MAX_NODE_INPUTS];
+    work_describe(reader, 0, &described);
+    work_to_node(&described, &node, records, inputs);
+    preparation chosen = {.device = target, .weights = *inputs[1]};
+    chosen.weights.form = table->choose_form(target->context, &node, &chosen.bytes);
+    chosen.bytes = smaller(chosen.bytes, TOO_MANY_BYTES);
+    if (!chosen.weights.form) {
+        return GANTRY_OK;
+    }
+    reader->prepared = arena_copy(&pass->graph->memory, &chosen, sizeof chosen);
+    return reader->prepared ? GANTRY_OK : OUT_OF_MEMORY();
 }
 
 static gantry_status settle_input(planner *pass, const item *reader, size_t input)
@@ -289,8 +318,9 @@ gantry_status place(planner *pass)
         TRY(refused ? report_refusal(pass, task, refused) : GANTRY_OK);
     }
     for (size_t i = 0; i < pass->items.count; i++) {
-        const item *reader = pass->items.items[i];
+        item *reader = pass->items.items[i];
         TRY(open_lane(pass, (size_t)(reader->lane - pass->body->lanes)));
+        TRY(choose_form(pass, reader));
         for (size_t input = 0; input < reader->value->input_count; input++) {
             TRY(settle_input(pass, reader, input));
         }

@@ -74,6 +74,7 @@ typedef struct item {
 
     lane *lane; /* NULL for a leaf or an empty result */
     bool reads_packed;
+    const preparation *prepared; /* its second input, or NULL */
 
     size_t uses;
     size_t position; /* in the planner's list */
@@ -253,6 +254,7 @@ typedef struct operand_record {
     gantry_operand abi;
     const gantry_value *root;
     const location *location;
+    const preparation *prepared; /* lasts as long as the planner's graph */
 } operand_record;
 
 /* An assembly is a copy for each input; any other op is one node. */

@@ -13,6 +13,22 @@ static int compare_addresses(const void *a, const void *b)
     return ((uintptr_t)a > (uintptr_t)b) - ((uintptr_t)a < (uintptr_t)b);
 }
 
+static int compare_preparations(const preparation *a, const preparation *b)
+{
+    const gantry_operand *x = &a->weights;
+    const gantry_operand *y = &b->weights;
+    int order = compare_addresses(a->device, b->device);
+    order = order ? order : memcmp(&x->form, &y->form, sizeof x->form);
+    order = order ? order : memcmp(&x->offset, &y->offset, sizeof x->offset);
+    order = order ? order : memcmp(x->shape, y->shape, sizeof x->shape);
+    return order ? order : memcmp(x->strides, y->strides, sizeof x->strides);
+}
+
+static preparation preparation_of(const lodging *wanted)
+{
+    return wanted->prepared ? *wanted->prepared : (preparation){0};
+}
+
 static int compare_keys(const void *left, const void *right)
 {
     const resident *a = left;
@@ -27,6 +43,7 @@ static int compare_keys(const void *left, const void *right)
     order = order ? order
                   : (a->tensor->bytes > b->tensor->bytes) - (a->tensor->bytes < b->tensor->bytes);
     order = order ? order : compare_addresses(a->pool, b->pool);
+    order = order ? order : compare_preparations(&a->prepared, &b->prepared);
     return order ? order : a->packed - b->packed;
 }
 
@@ -34,6 +51,7 @@ resident *resident_find(const gantry_scheduler *scheduler, const lodging *wanted
 {
     resident key = {.tensor = wanted->source->tensor,
                     .packed = wanted->packed,
+                    .prepared = preparation_of(wanted),
                     .state = (char *)wanted->source->key,
                     .pool = wanted->pool};
     resident *const *found = tfind(&key, &scheduler->residents, compare_keys);
@@ -43,15 +61,19 @@ resident *resident_find(const gantry_scheduler *scheduler, const lodging *wanted
 static bool is_used_in_place(const lodging *wanted)
 {
     const gantry_tensor *tensor = wanted->source->tensor;
-    return tensor && !wanted->pool->owner && !wanted->pinner &&
+    return tensor && !wanted->pool->owner && !wanted->pinner && !wanted->prepared &&
            !block_format_of(tensor->info.dtype);
 }
 
-static uint64_t stored_bytes(const gantry_value *source, bool packed)
+static uint64_t stored_bytes(const lodging *wanted)
 {
+    if (wanted->prepared) {
+        return wanted->prepared->bytes;
+    }
+    const gantry_value *source = wanted->source;
     const block_format *format =
         source->tensor ? block_format_of(source->tensor->info.dtype) : NULL;
-    if (format && packed) {
+    if (format && wanted->packed) {
         return round_up((uint64_t)source->view.shape[0], GANTRY_TILE_ROWS) / GANTRY_TILE_ROWS *
                gantry_layout_tile(&format->layout, source->view.shape[1]).bytes;
     }
@@ -63,10 +85,8 @@ static uint64_t stored_bytes(const gantry_value *source, bool packed)
 
 uint64_t resident_footprint(const lodging *wanted)
 {
-    return is_used_in_place(wanted)
-               ? 0
-               : round_up(larger(stored_bytes(wanted->source, wanted->packed), 1),
-                          GANTRY_ALIGNMENT);
+    return is_used_in_place(wanted) ? 0
+                                    : round_up(larger(stored_bytes(wanted), 1), GANTRY_ALIGNMENT);
 }
 
 static void destroy_resident(void *object)
@@ -91,11 +111,12 @@ gantry_status resident_create(gantry_scheduler *scheduler, const lodging *wanted
     }
     *added = (resident){.tensor = source->tensor ? handle_retain(source->tensor) : NULL,
                         .packed = wanted->packed,
+                        .prepared = preparation_of(wanted),
                         .state = source->tensor ? NULL : strdup(source->key),
                         .pool = wanted->pool,
                         .dtype = source->dtype,
                         .shape = source->view,
-                        .bytes = stored_bytes(source, wanted->packed),
+                        .bytes = stored_bytes(wanted),
                         .is_loaded = is_used_in_place(wanted)};
     uint64_t footprint = resident_footprint(wanted);
     bool fits = !added->is_loaded && *open &&

@@ -16,10 +16,18 @@ typedef struct block {
     uint32_t table_index;
 } block;
 
+/* Weights in a form that a device chose, and writes itself. */
+typedef struct preparation {
+    device *device; /* NULL for a resident that is not prepared */
+    gantry_operand weights;
+    uint64_t bytes;
+} preparation;
+
 typedef struct resident {
     /* The key: a constant in one pool and form, or the name of a state, which has one home. */
     gantry_tensor *tensor; /* retained */
     bool packed;
+    preparation prepared;
     char *state;
     pool *pool;
 
@@ -40,6 +48,7 @@ typedef struct lodging {
     pool *pool;
     bool packed;
     device *pinner;
+    const preparation *prepared; /* or NULL */
 } lodging;
 
 /* A state is found wherever it is. */

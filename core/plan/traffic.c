@@ -361,7 +361,8 @@ gantry_status traffic_read(traffic *state, step *user, operand_record *input)
 {
     size_t index = domain_index(state->pass, user->lane);
     if (input->abi.constant) {
-        lodging wanted = {input->root, user->lane->device->pool, input->abi.layout != NULL, NULL};
+        lodging wanted = {input->root, user->lane->device->pool, input->abi.layout != NULL, NULL,
+                          input->prepared};
         input->location = keep_location(
             state, resident_location(resident_find(scheduler_of(state->pass), &wanted)));
         return input->location ? GANTRY_OK : OUT_OF_MEMORY();

@@ -117,6 +117,11 @@ void work_to_node(const work *described, gantry_node *node, operand_record *reco
             inputs[i] = &records[i].abi;
         }
     }
+    if (described->item->prepared) {
+        records[1].prepared = described->item->prepared;
+        records[1].abi.form = records[1].prepared->weights.form;
+        records[1].abi.offset = 0;
+    }
     *node = (gantry_node){.struct_size = sizeof *node,
                           .op = described->op,
                           .input_count = described->input_count,
