@@ -49,7 +49,7 @@ static void pack_plane(const uint8_t *quants, size_t columns, int first_bit, int
     } else if (bits == 2) {
         pack_units(quants, columns, first_bit, 2, plane);
     } else if (bits) {
-        pack_units(quants, columns, first_bit, bits, plane);
+        pack_units(quants, columns, first_bit, 1, plane);
     }
 }
 
@@ -138,17 +138,26 @@ static void evaluate_run(const gantry_layout *layout, const quant_run *restrict 
                          float *restrict values)
 {
     enum { STEP = 16 }; /* divides every group */
+    static const uint32_t levels[] = {GANTRY_LEVELS};
+    uint8_t looked_up[RUN_COLUMNS];
+    const uint8_t *quants = layout->has_levels ? looked_up : run->quants;
+    for (size_t i = 0; layout->has_levels && i < columns; i++) {
+        looked_up[i] = ((const uint8_t *)levels)[run->quants[i]];
+    }
     for (size_t column = 0; column < columns; column += STEP) {
         size_t block = column / (size_t)layout->block_columns;
         size_t group = column / (size_t)layout->group_columns;
         float scale = gantry_f16_to_f32(run->block_scales[block]);
         float minimum = layout->has_minimums ? gantry_f16_to_f32(run->block_minimums[block]) : 0;
-        if (has_group_scales(layout)) {
+        if (layout->shares_bytes) {
+            scale *= (float)(run->group_scales[group] & 15);
+            minimum *= (float)(run->group_minimums[group] >> 4);
+        } else if (has_group_scales(layout)) {
             scale *= (float)run->group_scales[group];
             minimum *= layout->has_minimums ? (float)run->group_minimums[group] : 0;
         }
         for (size_t i = 0; i < STEP; i++) {
-            values[column + i] = scale * (float)(run->quants[column + i] - layout->zero) - minimum;
+            values[column + i] = scale * (float)(quants[column + i] - layout->zero) - minimum;
         }
     }
 }

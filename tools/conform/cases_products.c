@@ -62,6 +62,21 @@ static void precisions(twin *t, const recipe *r)
     }
 }
 
+/* As in a model: a table of embeddings that is also multiplied, in a group with other formats. */
+static void mixed_linear(twin *t, const recipe *r)
+{
+    enum { FORMATS = GANTRY_IQ4_XS - GANTRY_Q4_0 + 1 };
+    int64_t rows = ragged(t, 2);
+    array *table = random_weights(t, r->dtype, rows, 512);
+    array *x = activations(t, r->variant, 512);
+    twin_output(twin_gather(table, twin_indices(t, GANTRY_I32, SHAPE(rows), rows), 0));
+    twin_output(twin_linear(x, table));
+    for (unsigned step = 1; step < FORMATS / 2; step += 3) {
+        gantry_dtype other = GANTRY_Q4_0 + ((r->dtype - GANTRY_Q4_0 + step) % FORMATS);
+        twin_output(twin_linear(x, random_weights(t, other, ragged(t, 2), 512)));
+    }
+}
+
 static void sized_linear(twin *t, const recipe *r)
 {
     int64_t columns = whole_blocks(t, r->dtype, 32, 300);
@@ -196,18 +211,37 @@ static void attention(twin *t, const recipe *r)
     twin_output(twin_attention(queries, keys, values, mask, options));
 }
 
-static void list_linear_cases(suite *s, gantry_dtype format)
+static void add_linear_case(suite *s, gantry_dtype format, int rows)
 {
-    static const int row_counts[] = {1, 2, 3, 8, 17, 70, 290};
+    add_case(s, (recipe){linear, format, .variant = rows}, "linear/%s/%d-rows", dtype_name(format),
+             rows);
+}
+
+/* These reach each kernel that reads weights. */
+static void list_format_cases(suite *s, gantry_dtype format)
+{
+    const char *name = dtype_name(format);
+    add_linear_case(s, format, 1);
+    add_linear_case(s, format, 3);
+    add_linear_case(s, format, 70);
+    add_case(s, (recipe){large_linear, format, .variant = 1}, "linear/%s/deep", name);
+    add_case(s, (recipe){precisions, .dtype = format}, "linear/%s/precisions", name);
+    if (format >= GANTRY_Q4_0) {
+        add_case(s, (recipe){mixed_linear, format, .variant = 1}, "linear/%s/mixed-1", name);
+        add_case(s, (recipe){mixed_linear, format, .variant = 29}, "linear/%s/mixed-29", name);
+    }
+}
+
+/* These are about how the work is cut, which a few formats show as well as all. */
+static void list_shape_cases(suite *s, gantry_dtype format)
+{
+    static const int row_counts[] = {2, 8, 17, 290};
     const char *name = dtype_name(format);
     for (size_t i = 0; i < COUNT(row_counts); i++) {
-        add_case(s, (recipe){linear, format, .variant = row_counts[i]}, "linear/%s/%d-rows", name,
-                 row_counts[i]);
+        add_linear_case(s, format, row_counts[i]);
     }
     add_case(s, (recipe){large_linear, format, .variant = 0}, "linear/%s/wide", name);
-    add_case(s, (recipe){large_linear, format, .variant = 1}, "linear/%s/deep", name);
     add_case(s, (recipe){round_linear, .dtype = format}, "linear/%s/whole-tiles", name);
-    add_case(s, (recipe){precisions, .dtype = format}, "linear/%s/precisions", name);
     add_case(s, (recipe){unusual_linear, .dtype = format}, "linear/%s/unusual", name);
     add_case(s, (recipe){sized_linear, format, GANTRY_SIZE_RUN_TIME, SIZE_ROUNDS},
              "linear/%s/run-time-size", name);
@@ -218,8 +252,12 @@ static void list_linear_cases(suite *s, gantry_dtype format)
 void list_product_cases(suite *s)
 {
     for (gantry_dtype format = 0; format < GANTRY_DTYPE_LIMIT; format++) {
+        if (dtype_in(format, WEIGHT_FORMATS) ||
+            (format >= GANTRY_Q4_0 && gantry_dtype_describe(format))) {
+            list_format_cases(s, format);
+        }
         if (dtype_in(format, WEIGHT_FORMATS)) {
-            list_linear_cases(s, format);
+            list_shape_cases(s, format);
         }
     }
     add_cases(s, (recipe){matmul, .variant = 60000}, "matmul",

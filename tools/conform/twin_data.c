@@ -17,16 +17,20 @@ static const int64_t integer_edges[] = {
     UINT32_MAX, INT64_C(1) << 32, (INT64_C(1) << 53) + 1, INT64_MAX, INT64_MIN, INT64_MIN + 1};
 /* clang-format on */
 
-/* Where a block keeps its f16 factors, and about the largest integer that each multiplies. */
+/* Where a block keeps its f16 factors, and about the largest integer that each multiplies. Real
+ * files have factors of either sign, except where there are minimums. */
 static const struct {
     gantry_dtype format;
+    int sign;
     size_t offset;
     double reach;
-} block_factors[] = {{GANTRY_Q4_0, 0, 8},
-                     {GANTRY_Q8_0, 0, 128},
-                     {GANTRY_Q4_K, 0, 15 * 63},
-                     {GANTRY_Q4_K, 2, 2 * 63},
-                     {GANTRY_Q6_K, 208, 32 * 64}};
+} block_factors[] = {
+    {GANTRY_Q4_0, 0, 0, 8},        {GANTRY_Q4_1, 1, 0, 15},        {GANTRY_Q4_1, -1, 2, 2},
+    {GANTRY_Q5_0, 0, 0, 16},       {GANTRY_Q5_1, 1, 0, 31},        {GANTRY_Q5_1, -1, 2, 2},
+    {GANTRY_Q8_0, 0, 0, 128},      {GANTRY_Q2_K, 1, 80, 3 * 15},   {GANTRY_Q2_K, 1, 82, 2 * 15},
+    {GANTRY_Q3_K, 0, 108, 4 * 32}, {GANTRY_Q4_K, 1, 0, 15 * 63},   {GANTRY_Q4_K, 1, 2, 2 * 63},
+    {GANTRY_Q5_K, 1, 0, 31 * 63},  {GANTRY_Q5_K, 1, 2, 2 * 63},    {GANTRY_Q6_K, 0, 208, 32 * 64},
+    {GANTRY_IQ4_NL, 0, 0, 127},    {GANTRY_IQ4_XS, 0, 0, 127 * 32}};
 
 static void seed_data(twin *t, int round)
 {
@@ -107,8 +111,8 @@ static void fill_block(twin *t, gantry_dtype format, uint8_t *block, double scal
     for (size_t i = 0; i < COUNT(block_factors); i++) {
         if (block_factors[i].format == format) {
             double factor = uniform(t, 0.25, 1) * scale / block_factors[i].reach;
-            /* Real files have factors of either sign, except where there are minimums. */
-            bool negative = format != GANTRY_Q4_K && next_random(&t->data) % 2;
+            int sign = block_factors[i].sign;
+            bool negative = sign ? sign < 0 : next_random(&t->data) % 2;
             uint16_t half = gantry_f32_to_f16((float)(negative ? -factor : factor));
             memcpy(block + block_factors[i].offset, &half, sizeof half);
         }

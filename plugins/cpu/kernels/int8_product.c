@@ -155,7 +155,7 @@ INLINE void fill_panel(const gantry_layout *layout, const strip *job)
 INLINE void add_group(const gantry_layout *layout, const strip *job, bool unpacked, int rows,
                       int64_t unit, int group, floats sums[][VECTORS], floats totals[][VECTORS])
 {
-    int bits = layout->low_bits + layout->high_bits;
+    int bits = layout->has_levels ? 8 : layout->low_bits + layout->high_bits;
     int quads = layout->group_columns / 4;
     const cpu_unit *left = job->left + unit * rows;
     integers dots[CPU_STRIP_ROWS][VECTORS];
@@ -228,7 +228,9 @@ INLINE void multiply_columns(const gantry_layout *layout, const cpu_product *pro
                              int64_t column)
 {
     int64_t units = product->depth / GANTRY_UNIT_COLUMNS;
-    bool unpacks = layout->block_columns > layout->group_columns && product->rows >= MANY_ROWS;
+    bool is_costly = layout->block_columns > layout->group_columns || layout->high_bits > 0 ||
+                     layout->has_levels || layout->has_minimums;
+    bool unpacks = is_costly && product->rows >= MANY_ROWS;
     job->start = 0;
     do {
         job->end = unpacks ? cpu_min(units, job->start + PANEL_UNITS) : units;
@@ -270,11 +272,11 @@ INLINE void multiply_units(const gantry_layout *layout, const cpu_product *produ
 }
 
 #define MULTIPLY_IN_LAYOUT multiply_units
-LAYOUTS(DEFINE_PRODUCT)
+GANTRY_BLOCK_FORMATS(DEFINE_PRODUCT)
 
 static cpu_product_kernel *find_multiply_units(const gantry_layout *layout)
 {
-    LAYOUTS(RETURN_IF_SAME)
+    GANTRY_BLOCK_FORMATS(RETURN_IF_SAME)
     return NULL;
 }
 

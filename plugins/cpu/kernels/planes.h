@@ -6,24 +6,16 @@
 
 enum { UNIT_QUADS = GANTRY_UNIT_COLUMNS / 4 };
 
-/* The layouts that get kernels of their own; any other is multiplied in f32. A line is a name and
- * the fields of gantry_layout. One with minimums has a zero of 0, and one of 8 bits a zero of 128.
- */
-#define LAYOUTS(X)                                                                                 \
-    X(four_bits, 4, 0, 8, 32, 32, false)                                                           \
-    X(eight_bits, 8, 0, 128, 32, 32, false)                                                        \
-    X(four_bits_in_blocks, 4, 0, 0, 32, 256, true)                                                 \
-    X(six_bits_in_blocks, 4, 2, 32, 16, 256, false)
-
-/* For LAYOUTS: a copy of the inline function MULTIPLY_IN_LAYOUT for each, and the search for it. */
-#define DEFINE_PRODUCT(name, ...)                                                                  \
+/* For GANTRY_BLOCK_FORMATS: a copy of the inline function MULTIPLY_IN_LAYOUT for each layout, and
+ * the search for it. */
+#define DEFINE_PRODUCT(dtype, name, bytes, ...)                                                    \
     static const gantry_layout name = {__VA_ARGS__};                                               \
     static void multiply_##name(const cpu_product *product)                                        \
     {                                                                                              \
         MULTIPLY_IN_LAYOUT(&(name), product);                                                      \
     }
-#define RETURN_IF_SAME(name, ...)                                                                  \
-    if (cpu_same_layout(layout, &(name))) {                                                        \
+#define RETURN_IF_SAME(dtype, name, ...)                                                           \
+    if (gantry_layout_equal(layout, &(name))) {                                                    \
         return multiply_##name;                                                                    \
     }
 
@@ -47,6 +39,21 @@ INLINE words read_plane(const uint8_t *plane, int bits, int64_t unit, int quad, 
     return (shift >= 0 ? vector >> shift : vector << -shift) & mask;
 }
 
+INLINE words look_up_levels(words nibbles)
+{
+    static const uint32_t levels[] = {GANTRY_LEVELS, GANTRY_LEVELS, GANTRY_LEVELS, GANTRY_LEVELS};
+#ifdef X86
+    return (words)X86(shuffle_epi8)((native_integers)load(levels), (native_integers)nibbles);
+#else
+    typedef uint8_t bytes __attribute__((vector_size(LANES * 4)));
+    bytes quants = (bytes)nibbles;
+    for (size_t i = 0; i < sizeof quants; i++) {
+        quants[i] = ((const uint8_t *)levels)[quants[i]];
+    }
+    return (words)quants;
+#endif
+}
+
 /* Four quants in each lane, a byte each. */
 INLINE words read_quad(const gantry_layout *layout, const gantry_tile *planes, packed_rows rows,
                        int64_t unit, int quad)
@@ -56,18 +63,18 @@ INLINE words read_quad(const gantry_layout *layout, const gantry_tile *planes, p
     if (layout->high_bits > 0) {
         quants |= read_plane(low + planes->high, layout->high_bits, unit, quad, layout->low_bits);
     }
-    return quants;
+    return layout->has_levels ? look_up_levels(quants) : quants;
 }
 
-INLINE floats read_bytes(const uint8_t *from, bool is_signed)
+INLINE integers read_bytes(const uint8_t *from, bool is_signed)
 {
 #ifdef X86
     __m128i bytes = {0};
     memcpy(&bytes, from, LANES);
-    return to_floats((integers)(is_signed ? X86(cvtepi8_epi32)(bytes) : X86(cvtepu8_epi32)(bytes)));
+    return (integers)(is_signed ? X86(cvtepi8_epi32)(bytes) : X86(cvtepu8_epi32)(bytes));
 #else
     integers values = {from[0], from[1], from[2], from[3]};
-    return to_floats(is_signed ? (values ^ 128) - 128 : values);
+    return is_signed ? (values ^ 128) - 128 : values;
 #endif
 }
 
@@ -82,7 +89,9 @@ INLINE floats read_factor(const gantry_layout *layout, const gantry_tile *planes
     if (groups_in_block > 1) {
         const uint8_t *groups =
             rows.tile + (minimum ? planes->group_minimums : planes->group_scales);
-        factor *= read_bytes(groups + group * GANTRY_TILE_ROWS + rows.lane, !minimum);
+        integers own = read_bytes(groups + group * GANTRY_TILE_ROWS + rows.lane,
+                                  !minimum && !layout->shares_bytes);
+        factor *= to_floats(!layout->shares_bytes ? own : minimum ? own >> 4 : own & 15);
     }
     return factor;
 }

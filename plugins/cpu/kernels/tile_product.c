@@ -189,11 +189,11 @@ INLINE void multiply_tiles(const gantry_layout *layout, const cpu_product *produ
 }
 
 #define MULTIPLY_IN_LAYOUT multiply_tiles
-LAYOUTS(DEFINE_PRODUCT)
+GANTRY_BLOCK_FORMATS(DEFINE_PRODUCT)
 
 static cpu_product_kernel *find_multiply_tiles(const gantry_layout *layout)
 {
-    LAYOUTS(RETURN_IF_SAME)
+    GANTRY_BLOCK_FORMATS(RETURN_IF_SAME)
     return NULL;
 }
 

@@ -81,11 +81,12 @@ FUNCTION Halves widen_unit(i32 kind, Raw raw)
         u32 scales = raw.block_scales;
         u32 offsets = raw.block_minimums ^ minus_zeros;
         if (HAS_GROUP_SCALES(kind)) {
-            u32 factors = bytes_to_halves(raw.group_scales[i] ^ 0x8080u, 0, 128);
+            u32 bytes = SCALE_IN(kind, raw.group_scales[i], 0x0101);
+            u32 factors = bytes_to_halves(bytes ^ 0x8080u, 0, 128);
             scales = multiply_add_halves(scales, factors, minus_zeros);
         }
         if (HAS_GROUP_SCALES(kind) && LAYOUT_MINIMUMS(kind)) {
-            u32 factors = bytes_to_halves(raw.group_minimums[i], 0, 0);
+            u32 factors = bytes_to_halves(MINIMUM_IN(kind, raw.group_minimums[i], 0x0101), 0, 0);
             offsets = multiply_add_halves(offsets, factors, minus_zeros);
         }
         UNROLL for (i32 row = 0; row < 2; row++) {

@@ -71,9 +71,10 @@ void stage_weights(i32 kind, Raw raw, i32 item)
 {
     UNROLL for (i32 v = 0; v < 4; v++) {
         i32 group = v * 8 / LAYOUT_GROUP(kind);
-        f16vec2 scale = f16vec2(f16_from_bits(raw.block_scale) * f32(raw.group_scales[group]));
-        f16vec2 offset =
-            f16vec2(-f16_from_bits(raw.block_minimum) * f32(raw.group_minimums[group]));
+        f16vec2 scale = f16vec2(f16_from_bits(raw.block_scale) *
+                                f32(SCALE_IN(kind, raw.group_scales[group], 1)));
+        f16vec2 offset = f16vec2(-f16_from_bits(raw.block_minimum) *
+                                 f32(MINIMUM_IN(kind, raw.group_minimums[group], 1)));
         words4 vector;
         UNROLL for (i32 i = 0; i < 4; i++) {
             i32 quad = v * 2 + i / 2;
