@@ -4,6 +4,8 @@
 #include <strings.h>
 #include <unistd.h>
 
+enum { MAX_LAYERS = 256 };
+
 /* After the first: SmolLM2 135M, Llama 3.2 1B and 3B, and Llama 3 8B. */
 static const random_shape shapes[] = {
     {"tiny", 2, 256, 512, 4, 2, 1024, true},       {"135m", 30, 576, 1536, 9, 3, 49152, true},
@@ -33,12 +35,15 @@ gantry_status run_random_model(invocation *call)
 {
     const char *name = "135m";
     const char *type = "q8_0";
+    int64_t layers = 0;
     int64_t seed = 1;
     bool force = false;
     const command_option options[] = {
         {"shape", "NAME", "tiny, 135m (default), 1b, 3b or 8b", .text = &name},
-        {"type", "NAME", "f32, f16, bf16, q8_0 (default), q4_0, q4_k, q4_k_m or q6_k",
+        {"type", "NAME", "f16, q8_0 (default), a mix such as q4_k_m, pure-q2_k, ...",
          .text = &type},
+        {"layers", "N", "in place of the shape's own number", .integer = &layers, .least = 1,
+         .most = MAX_LAYERS},
         {"seed", "N", "for the weights (default: 1)", .integer = &seed, .most = MAX_SEED},
         {"force", NULL, "replace the file if it exists", 'f', .flag = &force},
         {0},
@@ -50,7 +55,9 @@ gantry_status run_random_model(invocation *call)
     }
     for (size_t i = 0; i < sizeof shapes / sizeof *shapes; i++) {
         if (strcasecmp(name, shapes[i].name) == 0) {
-            TRY(write_model(path, &shapes[i], type, seed));
+            random_shape shape = shapes[i];
+            shape.layers = layers > 0 ? (int)layers : shape.layers;
+            TRY(write_model(path, &shape, type, seed));
             return call->json ? print_json(json_pack("{so}", "path", json_text(path))) : GANTRY_OK;
         }
     }

@@ -8,8 +8,35 @@
 #define SPACE "\xc4\xa0" /* as byte-level vocabularies spell it */
 #define VISIBLE ('~' - '!' + 1)
 #define LETTERS 26
+#define PURE "pure-"
 
 enum { ORDINARY_TOKEN = 1 };
+
+/* Published files spend more bits on some matrices, so files made here have about their sizes. */
+typedef struct type_mix {
+    const char *name;
+    gantry_dtype most;
+    gantry_dtype logits;
+    gantry_dtype attention_output;
+    gantry_dtype values; /* in one layer of every `period`, like the next */
+    gantry_dtype down;
+    int period;
+} type_mix;
+
+#define MIX(name, most, attention_output, values, down, period)                                    \
+    {                                                                                              \
+        name, GANTRY_##most, GANTRY_Q6_K, GANTRY_##attention_output, GANTRY_##values,              \
+            GANTRY_##down, period                                                                  \
+    }
+
+static const type_mix mixes[] = {
+    MIX("q2_k", Q2_K, Q3_K, Q4_K, Q3_K, 1),       MIX("q3_k_s", Q3_K, Q3_K, Q3_K, Q3_K, 1),
+    MIX("q3_k_m", Q3_K, Q4_K, Q4_K, Q4_K, 1),     MIX("q3_k_l", Q3_K, Q5_K, Q5_K, Q5_K, 1),
+    MIX("q4_0", Q4_0, Q4_0, Q4_0, Q4_0, 1),       MIX("q4_1", Q4_1, Q4_1, Q4_1, Q4_1, 1),
+    MIX("q4_k_s", Q4_K, Q4_K, Q5_K, Q5_K, 8),     MIX("q4_k_m", Q4_K, Q4_K, Q6_K, Q6_K, 2),
+    MIX("q5_0", Q5_0, Q5_0, Q5_0, Q5_0, 1),       MIX("q5_1", Q5_1, Q5_1, Q5_1, Q5_1, 1),
+    MIX("q5_k_s", Q5_K, Q5_K, Q5_K, Q5_K, 1),     MIX("q5_k_m", Q5_K, Q5_K, Q6_K, Q6_K, 2),
+    MIX("iq4_nl", IQ4_NL, IQ4_NL, Q5_K, Q5_K, 8), MIX("iq4_xs", IQ4_XS, IQ4_XS, Q5_K, Q5_K, 8)};
 
 /* The space, the other visible ASCII characters, and then every word that starts with a space,
  * the short ones first. Each word is an earlier one and a letter. */
@@ -61,9 +88,10 @@ static bool add_tensor(json_t *tensors, const char *prefix, const char *stem, ga
     return json_object_set_new(tensors, name, json_pack("[iii]", dtype, rows, columns)) == 0;
 }
 
-static bool add_layer(json_t *tensors, const random_shape *shape, int layer, gantry_dtype dtype,
-                      gantry_dtype sensitive)
+static bool add_layer(json_t *tensors, const random_shape *shape, int layer, const type_mix *mix)
 {
+    gantry_dtype dtype = mix->most;
+    bool favoured = (layer + 1) % mix->period == 0;
     char prefix[24];
     int width = shape->width;
     int key_width = width / shape->heads * shape->key_heads;
@@ -71,46 +99,64 @@ static bool add_layer(json_t *tensors, const random_shape *shape, int layer, gan
     return add_tensor(tensors, prefix, "attn_norm", GANTRY_F32, 0, width) &&
            add_tensor(tensors, prefix, "attn_q", dtype, width, width) &&
            add_tensor(tensors, prefix, "attn_k", dtype, key_width, width) &&
-           add_tensor(tensors, prefix, "attn_v", sensitive, key_width, width) &&
-           add_tensor(tensors, prefix, "attn_output", dtype, width, width) &&
+           add_tensor(tensors, prefix, "attn_v", favoured ? mix->values : dtype, key_width,
+                      width) &&
+           add_tensor(tensors, prefix, "attn_output", mix->attention_output, width, width) &&
            add_tensor(tensors, prefix, "ffn_norm", GANTRY_F32, 0, width) &&
            add_tensor(tensors, prefix, "ffn_gate", dtype, shape->hidden, width) &&
            add_tensor(tensors, prefix, "ffn_up", dtype, shape->hidden, width) &&
-           add_tensor(tensors, prefix, "ffn_down", sensitive, width, shape->hidden);
+           add_tensor(tensors, prefix, "ffn_down", favoured ? mix->down : dtype, width,
+                      shape->hidden);
 }
 
-/* Published 4-bit files keep the output weights in q6_k, and q4_k_m also two weights in half of
- * the layers, so files made here have the same sizes. */
-static bool add_tensors(json_t *tensors, const random_shape *shape, gantry_dtype dtype, bool mixed)
+static bool add_tensors(json_t *tensors, const random_shape *shape, const type_mix *mix)
 {
-    gantry_dtype output = dtype == GANTRY_Q4_0 || mixed ? GANTRY_Q6_K : dtype;
-    bool added = add_tensor(tensors, "", "token_embd", shape->tied ? output : dtype,
+    bool added = add_tensor(tensors, "", "token_embd", shape->tied ? mix->logits : mix->most,
                             shape->vocabulary, shape->width);
     for (int layer = 0; layer < shape->layers && added; layer++) {
-        added = add_layer(tensors, shape, layer, dtype, mixed && layer % 2 ? GANTRY_Q6_K : dtype);
+        added = add_layer(tensors, shape, layer, mix);
     }
     return added && add_tensor(tensors, "", "output_norm", GANTRY_F32, 0, shape->width) &&
            (shape->tied ||
-            add_tensor(tensors, "", "output", output, shape->vocabulary, shape->width));
+            add_tensor(tensors, "", "output", mix->logits, shape->vocabulary, shape->width));
+}
+
+static bool find_mix(const char *type, type_mix *mix)
+{
+    for (size_t i = 0; i < sizeof mixes / sizeof *mixes; i++) {
+        if (strcasecmp(type, mixes[i].name) == 0) {
+            *mix = mixes[i];
+            return true;
+        }
+    }
+    type += strncasecmp(type, PURE, strlen(PURE)) == 0 ? strlen(PURE) : 0;
+    for (gantry_dtype dtype = 0; dtype < GANTRY_DTYPE_LIMIT; dtype++) {
+        const gantry_dtype_info *info = gantry_dtype_describe(dtype);
+        bool is_float = dtype == GANTRY_F32 || dtype == GANTRY_F16 || dtype == GANTRY_BF16;
+        if (info && (is_float || info->block_values > 1) && strcasecmp(type, info->name) == 0) {
+            *mix = (type_mix){info->name, dtype, dtype, dtype, dtype, dtype, 1};
+            return true;
+        }
+    }
+    return false;
 }
 
 gantry_status random_model_describe(const random_shape *shape, const char *type, uint64_t seed,
                                     random_model *model)
 {
-    static const gantry_dtype dtypes[] = {GANTRY_F32,  GANTRY_F16,  GANTRY_BF16, GANTRY_Q4_0,
-                                          GANTRY_Q8_0, GANTRY_Q4_K, GANTRY_Q6_K};
-    bool mixed = strcasecmp(type, "q4_k_m") == 0;
+    type_mix mix;
     *model = (random_model){describe_shape(shape), json_object(), seed};
-    for (size_t i = 0; i < sizeof dtypes / sizeof *dtypes; i++) {
-        if (strcasecmp(mixed ? "q4_k" : type, gantry_dtype_describe(dtypes[i])->name) == 0) {
-            bool made = add_vocabulary(model->metadata, shape->vocabulary) &&
-                        add_tensors(model->tensors, shape, dtypes[i], mixed);
-            return made ? GANTRY_OK : gantry_fail(GANTRY_ERROR_MEMORY, "out of memory for a model");
-        }
+    if (!find_mix(type, &mix)) {
+        return gantry_fail(
+            GANTRY_ERROR_ARGUMENT,
+            "unknown type '%s' (known: f32, f16, bf16, q8_0, q6_k, q5_k_m, q5_k_s, "
+            "q5_1, q5_0, q4_k_m, q4_k_s, q4_1, q4_0, iq4_nl, iq4_xs, q3_k_l, q3_k_m, "
+            "q3_k_s, q2_k, or one format alone, as in " PURE "q2_k)",
+            type);
     }
-    return gantry_fail(GANTRY_ERROR_ARGUMENT,
-                       "unknown type '%s' (known: f32, f16, bf16, q8_0, q4_0, q4_k, q4_k_m, q6_k)",
-                       type);
+    bool made = add_vocabulary(model->metadata, shape->vocabulary) &&
+                add_tensors(model->tensors, shape, &mix);
+    return made ? GANTRY_OK : gantry_fail(GANTRY_ERROR_MEMORY, "out of memory for a model");
 }
 
 void random_model_free(random_model *model)

@@ -24,7 +24,8 @@ typedef struct random_model {
     uint64_t seed;
 } random_model;
 
-/* `type` is a dtype's name, or q4_k_m. Free the model even if this fails. */
+/* `type` is a mix such as q4_k_m, or else a dtype's name, perhaps after "pure-". Free the model
+ * even if this fails. */
 gantry_status random_model_describe(const random_shape *shape, const char *type, uint64_t seed,
                                     random_model *model);
 void random_model_free(random_model *model);

@@ -48,7 +48,20 @@ static void put_half(uint8_t *place, float value)
     memcpy(place, &half, sizeof half);
 }
 
-/* Each divisor is the standard deviation of the format's values at a scale of 1. */
+typedef struct block_factors {
+    size_t offset;   /* of the f16 scale */
+    float deviation; /* of the values, at a scale of 1 */
+    float centre;    /* if an f16 minimum follows, the one that then gives them a mean of 0 */
+} block_factors;
+
+static const block_factors formats[GANTRY_DTYPE_LIMIT] = {
+    [GANTRY_Q4_0] = {0, 4.64F, 0},   [GANTRY_Q4_1] = {0, 4.61F, -7.5F},
+    [GANTRY_Q5_0] = {0, 9.25F, 0},   [GANTRY_Q5_1] = {0, 9.23F, -15.5F},
+    [GANTRY_Q8_0] = {0, 73.9F, 0},   [GANTRY_Q2_K] = {80, 13.9F, 1.5F},
+    [GANTRY_Q3_K] = {108, 43.3F, 0}, [GANTRY_Q4_K] = {0, 258, 7.5F},
+    [GANTRY_Q5_K] = {0, 527, 15.5F}, [GANTRY_Q6_K] = {208, 1366, 0},
+    [GANTRY_IQ4_NL] = {0, 67.4F, 0}, [GANTRY_IQ4_XS] = {0, 1246, 0}};
+
 static void fill_block(gantry_dtype dtype, uint8_t *block, size_t bytes, float spread,
                        uint64_t *state)
 {
@@ -58,13 +71,11 @@ static void fill_block(gantry_dtype dtype, uint8_t *block, size_t bytes, float s
     }
     float noise = next_value(state);
     float scale = copysignf(spread * (0.75F + fabsf(noise) / 2), noise);
-    if (dtype == GANTRY_Q4_K) {
-        put_half(block, fabsf(scale) / 258);
-        put_half(block + 2, fabsf(scale) / 258 * 7.5F); /* the mean of the 4-bit values */
-    } else if (dtype == GANTRY_Q6_K) {
-        put_half(block + bytes - 2, scale / 1366);
-    } else {
-        put_half(block, scale / (dtype == GANTRY_Q4_0 ? 4.64F : 73.9F));
+    const block_factors *factors = &formats[dtype];
+    scale = (factors->centre != 0 ? fabsf(scale) : scale) / factors->deviation;
+    put_half(block + factors->offset, scale);
+    if (factors->centre != 0) {
+        put_half(block + factors->offset + 2, scale * factors->centre);
     }
     /* Quantizers never give -128, and other programs rely on that. */
     for (size_t i = 2; dtype == GANTRY_Q8_0 && i < bytes; i++) {

@@ -9,8 +9,10 @@
 enum { TYPE_U32 = 4, TYPE_I32 = 5, TYPE_F32 = 6, TYPE_BOOL = 7, TYPE_STRING = 8, TYPE_ARRAY = 9 };
 
 static const uint8_t tensor_types[GANTRY_DTYPE_LIMIT] = {
-    [GANTRY_F16] = 1,   [GANTRY_Q4_0] = 2,  [GANTRY_Q8_0] = 8,
-    [GANTRY_Q4_K] = 12, [GANTRY_Q6_K] = 14, [GANTRY_BF16] = 30};
+    [GANTRY_F16] = 1,     [GANTRY_Q4_0] = 2,   [GANTRY_Q8_0] = 8,  [GANTRY_Q4_K] = 12,
+    [GANTRY_Q6_K] = 14,   [GANTRY_BF16] = 30,  [GANTRY_Q4_1] = 3,  [GANTRY_Q5_0] = 6,
+    [GANTRY_Q5_1] = 7,    [GANTRY_Q2_K] = 10,  [GANTRY_Q3_K] = 11, [GANTRY_Q5_K] = 13,
+    [GANTRY_IQ4_NL] = 20, [GANTRY_IQ4_XS] = 23};
 
 typedef struct writer {
     FILE *file;
