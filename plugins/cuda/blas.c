@@ -85,7 +85,7 @@ static cublasStatus_t describe_preference(const cuda_blas *blas, cublasLtMatmulP
                     : blas->cublasLtMatmulPreferenceSetAttribute(
                           wanted, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &workspace,
                           sizeof workspace);
-    for (int which = CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES;
+    for (cublasLtMatmulPreferenceAttributes_t which = CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES;
          which <= CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES && !result; which++) {
         result =
             blas->cublasLtMatmulPreferenceSetAttribute(wanted, which, &alignment, sizeof alignment);
