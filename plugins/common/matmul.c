@@ -15,13 +15,6 @@ static bool is_narrow_float(gantry_dtype dtype)
     return is_float(dtype) && dtype != GANTRY_F64;
 }
 
-static bool same_layout(const gantry_layout *a, const gantry_layout *b)
-{
-    return a->low_bits == b->low_bits && a->high_bits == b->high_bits && a->zero == b->zero &&
-           a->group_columns == b->group_columns && a->block_columns == b->block_columns &&
-           a->has_minimums == b->has_minimums;
-}
-
 static bool suits_product(const gantry_operand *weights, const gantry_operand *first)
 {
     int last = weights->rank - 1;
@@ -205,7 +198,7 @@ void gpu_define_weights(gpu_writer *writer, int count, const gantry_operand *con
             row_bytes[i] = matrix->strides[matrix->rank - 2] * gpu_type_of(matrix->dtype)->bytes;
             continue;
         }
-        while (kinds[i] < kind_count && !same_layout(layouts[kinds[i]], matrix->layout)) {
+        while (kinds[i] < kind_count && !gantry_layout_equal(layouts[kinds[i]], matrix->layout)) {
             kinds[i]++;
         }
         if (kinds[i] == kind_count) {

@@ -333,11 +333,16 @@ void gpu_define_layouts(gpu_writer *writer, int count, const gantry_layout *cons
 {
     static const char *const names[] = {
         "LAYOUT_LOW",          "LAYOUT_HIGH",       "LAYOUT_ZERO",         "LAYOUT_GROUP",
-        "LAYOUT_BLOCK",        "LAYOUT_MINIMUMS",   "TILE_HIGH",           "TILE_GROUP_SCALES",
-        "TILE_GROUP_MINIMUMS", "TILE_BLOCK_SCALES", "TILE_BLOCK_MINIMUMS", "TILE_BYTES"};
+        "LAYOUT_BLOCK",        "LAYOUT_MINIMUMS",   "LAYOUT_LEVELS",       "LAYOUT_SHARES_BYTES",
+        "TILE_HIGH",           "TILE_GROUP_SCALES", "TILE_GROUP_MINIMUMS", "TILE_BLOCK_SCALES",
+        "TILE_BLOCK_MINIMUMS", "TILE_BYTES"};
     int64_t tables[COUNT(names)][GANTRY_GROUP_MAX_ANCHORS] = {{0}};
+    bool has_levels = false;
+    bool shares_bytes = false;
     for (int kind = 0; kind < count; kind++) {
         const gantry_layout *layout = layouts[kind];
+        has_levels |= layout->has_levels;
+        shares_bytes |= layout->shares_bytes;
         gantry_tile tile = gantry_layout_tile(layout, columns);
         const int64_t values[COUNT(names)] = {layout->low_bits,
                                               layout->high_bits,
@@ -345,6 +350,8 @@ void gpu_define_layouts(gpu_writer *writer, int count, const gantry_layout *cons
                                               layout->group_columns,
                                               layout->block_columns,
                                               layout->has_minimums,
+                                              layout->has_levels,
+                                              layout->shares_bytes,
                                               (int64_t)tile.high,
                                               (int64_t)tile.group_scales,
                                               (int64_t)tile.group_minimums,
@@ -357,6 +364,12 @@ void gpu_define_layouts(gpu_writer *writer, int count, const gantry_layout *cons
     }
     for (size_t i = 0; i < COUNT(names); i++) {
         gpu_define_table(writer, names[i], count, tables[i]);
+    }
+    if (shares_bytes) {
+        gpu_define(writer, "ANY_SHARES_BYTES", 1);
+    }
+    if (has_levels) {
+        gpu_emit(writer, "#define LEVELS %#xu, %#xu, %#xu, %#xu\n", GANTRY_LEVELS);
     }
     gpu_include(writer, source_packed);
 }

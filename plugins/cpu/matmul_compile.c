@@ -62,7 +62,7 @@ static const cpu_form *add_form(cpu_matmul *state, cpu_step *step, const gantry_
                                 gantry_dtype dtype)
 {
     for (const cpu_form *form = state->forms; form < state->forms + state->form_count; form++) {
-        if (layout && form->layout ? cpu_same_layout(layout, form->layout)
+        if (layout && form->layout ? gantry_layout_equal(layout, form->layout)
                                    : layout == form->layout && dtype == form->dtype) {
             return form;
         }

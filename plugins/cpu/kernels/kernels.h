@@ -137,13 +137,6 @@ static inline cpu_view cpu_view_transposed(const cpu_view *view)
     return (cpu_view){view->data, view->dtype, view->column_stride, view->row_stride};
 }
 
-static inline bool cpu_same_layout(const gantry_layout *a, const gantry_layout *b)
-{
-    return a->low_bits == b->low_bits && a->high_bits == b->high_bits && a->zero == b->zero &&
-           a->group_columns == b->group_columns && a->block_columns == b->block_columns &&
-           a->has_minimums == b->has_minimums;
-}
-
 static inline int64_t cpu_min(int64_t a, int64_t b)
 {
     return a < b ? a : b;
