@@ -162,6 +162,12 @@ typedef struct gantry_split_value {
     gantry_dtype format; /* the block format of a packed matrix; otherwise its dtype */
 } gantry_split_value;
 
+/* A run-time size that the caller declared is its own base; others are multiples of one. */
+typedef struct gantry_split_size {
+    int64_t bound; /* 0 if there is no such size */
+    int base;
+} gantry_split_size;
+
 /* Consecutive work for one device. Groups run in order: later ones reuse the memory of earlier
  * ones. It stays valid until the compiled split is released. */
 typedef struct gantry_split {
@@ -179,7 +185,8 @@ typedef struct gantry_split {
     /* Only for `compile`, and with GANTRY_PLUGIN_NEEDS_VALUES. */
     size_t value_count;
     const gantry_split_value *const *values;
-    const void *scheduler; /* the same for all splits that may share constants and state */
+    const gantry_split_size *sizes; /* GANTRY_MAX_SIZES of them */
+    const void *scheduler;          /* the same for all splits that may share constants and state */
 } gantry_split;
 
 typedef enum gantry_queue { GANTRY_QUEUE_COMPUTE = 0, GANTRY_QUEUE_COPY = 1 } gantry_queue;
