@@ -159,6 +159,56 @@ gantry_value *gantry_slice(gantry_graph *graph, gantry_value *x, int axis, int64
     return graph_append(graph, &draft);
 }
 
+/* Takes the arguments of a view, and sets the strides that are never used to 0. */
+static bool stays_within(const size_table *sizes, const view *shape, int64_t *arguments,
+                         int64_t elements)
+{
+    int64_t ends[2] = {arguments[0], arguments[0]};
+    bool overflows = false;
+    for (int axis = 0; axis < shape->rank; axis++) {
+        int64_t steps = extent_bound(sizes, shape->shape[axis]) - 1;
+        int64_t *stride = &arguments[axis + 1];
+        int64_t reach;
+        *stride = steps || (*stride >= -MAX_ELEMENTS && *stride <= MAX_ELEMENTS) ? *stride : 0;
+        overflows |= __builtin_mul_overflow(steps, *stride, &reach) ||
+                     __builtin_add_overflow(ends[reach > 0], reach, &ends[reach > 0]);
+    }
+    return !overflows && ends[0] >= 0 && ends[1] < elements;
+}
+
+gantry_value *gantry_view(gantry_graph *graph, gantry_value *x, int rank, const int64_t *shape,
+                          const int64_t *strides, int64_t offset)
+{
+    gantry_value draft;
+    if (!begin(graph, OP_VIEW, 1, &x, &draft) || !set_shape(graph, &draft, rank, shape)) {
+        return NULL;
+    }
+    if (rank && !strides) {
+        return graph_reject(graph, &draft, GANTRY_ERROR_ARGUMENT, "the strides are NULL");
+    }
+    const size_table *sizes = &graph->sizes;
+    for (const int64_t *extent = x->view.shape; extent < x->view.shape + x->view.rank; extent++) {
+        if (is_named(*extent) && sizes->sizes[size_index(*extent)].kind != GANTRY_SIZE_RUN_TIME) {
+            return graph_reject(graph, &draft, GANTRY_ERROR_SHAPE,
+                                "the operand has a specializing size");
+        }
+        graph->reads_past_sizes |= is_named(*extent);
+    }
+    int64_t arguments[GANTRY_MAX_RANK + 1] = {0};
+    if (view_elements(sizes, &draft.view)) {
+        arguments[0] = offset;
+        for (int axis = 0; axis < rank; axis++) {
+            arguments[axis + 1] = strides[axis];
+        }
+        if (!stays_within(sizes, &draft.view, arguments, view_elements(sizes, &x->view))) {
+            return graph_reject(graph, &draft, GANTRY_ERROR_SHAPE,
+                                "the strides and the offset reach outside the operand");
+        }
+    }
+    draft.arguments = graph_keep(graph, arguments, (size_t)(rank + 1) * sizeof *arguments);
+    return graph_append(graph, &draft);
+}
+
 /* Zeroed room for the position of each input of an assembly. */
 static int64_t *new_positions(gantry_graph *graph, gantry_value *draft)
 {

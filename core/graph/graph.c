@@ -148,13 +148,21 @@ bool is_whole(const gantry_value *value)
     return view_reshape(sizes, &dense, &reshaped) && same_view(&reshaped, &value->view);
 }
 
-/* False for a reshape that strides cannot express. */
+/* False if the input must first be made row-major. */
 static bool set_view_strides(gantry_value *value)
 {
     const view *from = &value->inputs[0]->view;
     view *to = &value->view;
     if (value->op == OP_RESHAPE) {
         return view_reshape(&value->graph->sizes, from, to);
+    }
+    if (value->op == OP_VIEW) {
+        view dense = *from;
+        view_make_dense(&value->graph->sizes, &dense);
+        dense.offset = from->offset;
+        to->offset = from->offset + value->arguments[0];
+        memcpy(to->strides, value->arguments + 1, (size_t)to->rank * sizeof *to->strides);
+        return same_view(&dense, from);
     }
     int added = to->rank - from->rank;
     to->offset = from->offset;

@@ -17,6 +17,7 @@ enum {
     OP_SIZE, /* arguments: the size's index */
     OP_RESHAPE,
     OP_BROADCAST,
+    OP_VIEW,      /* arguments: the offset, then the strides */
     OP_TRANSPOSE, /* arguments: two axes */
     OP_SLICE,     /* arguments: axis, start, step */
     OP_ASSEMBLE,  /* copies each input in turn; arguments: its position, an index for each axis */
@@ -55,6 +56,7 @@ struct gantry_graph {
     list tensors; /* retained */
     void *names;  /* a search tree of the names of inputs, outputs and state */
     size_table sizes;
+    bool reads_past_sizes; /* a view may reach past the current sizes, up to their bounds */
     gantry_precision precision;
     gantry_status status;
     char message[MESSAGE_BYTES];

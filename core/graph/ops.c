@@ -85,6 +85,7 @@ static const op_entry ops[OP_LIMIT] = {
     [OP_SIZE] = INTERNAL("size", NULL),
     [OP_RESHAPE] = INTERNAL("reshape", NULL),
     [OP_BROADCAST] = INTERNAL("broadcast", NULL),
+    [OP_VIEW] = INTERNAL("view", NULL),
     [OP_TRANSPOSE] = INTERNAL("transpose", NULL),
     [OP_SLICE] = INTERNAL("slice", NULL),
     [OP_ASSEMBLE] = INTERNAL("concatenate or pad", NULL),

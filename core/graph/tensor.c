@@ -2,6 +2,7 @@
 
 #include "core/base/status.h"
 #include "core/graph/dtype.h"
+#include "core/graph/packing.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -57,6 +58,14 @@ static gantry_status measure(const gantry_tensor_info *info, view *of, size_t *b
         return FAIL(GANTRY_ERROR_ARGUMENT, "the tensor's data is NULL");
     }
     *bytes = (size_t)span / type->block_values * type->block_bytes;
+    if (info->flags & GANTRY_TENSOR_PACKED) {
+        if (type->block_values == 1 || of->rank != 2 ||
+            (uintptr_t)info->data % GANTRY_VECTOR_BYTES) {
+            return FAIL(GANTRY_ERROR_ARGUMENT,
+                        "a packed tensor is an aligned matrix of a block format");
+        }
+        *bytes = packed_bytes(block_format_of(info->dtype), of->shape[0], of->shape[1]);
+    }
     return GANTRY_OK;
 }
 
@@ -97,6 +106,11 @@ const gantry_tensor_info *gantry_tensor_describe(const gantry_tensor *tensor)
     return tensor ? &tensor->info : NULL;
 }
 
+size_t gantry_tensor_bytes(const gantry_tensor *tensor)
+{
+    return tensor ? tensor->bytes : 0;
+}
+
 gantry_status tensor_copy(gantry_dtype dtype, int rank, const int64_t *shape, const void *data,
                           gantry_tensor **tensor)
 {
@@ -128,6 +142,10 @@ gantry_status tensor_rows(gantry_tensor *matrix, int64_t first, int64_t count, g
     gantry_tensor_info info = matrix->info;
     info.shape = (int64_t[]){count, matrix->view.shape[1]};
     info.data = matrix->lowest + matrix->bytes / (size_t)matrix->view.shape[0] * (size_t)first;
+    if (info.flags & GANTRY_TENSOR_PACKED) {
+        info.data =
+            matrix->lowest + packed_bytes(block_format_of(info.dtype), first, info.shape[1]);
+    }
     info.release = gantry_release;
     info.context = matrix;
     TRY(gantry_tensor_create(&info, rows));

@@ -18,7 +18,7 @@ struct gantry_tensor {
 gantry_status tensor_copy(gantry_dtype dtype, int rank, const int64_t *shape, const void *data,
                           gantry_tensor **tensor);
 
-/* Some rows of a row-major matrix, sharing its data. */
+/* Some rows of a row-major matrix, sharing its data. If it is packed, they start a tile. */
 gantry_status tensor_rows(gantry_tensor *matrix, int64_t first, int64_t count,
                           gantry_tensor **rows);
 

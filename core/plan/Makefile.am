@@ -4,4 +4,5 @@ core_libcore_la_SOURCES += \
 	core/plan/model.h core/plan/order.c core/plan/place.c core/plan/plan.c core/plan/plan.h \
 	core/plan/planner.h core/plan/policy.c core/plan/ports.c core/plan/resident.c \
 	core/plan/resident.h core/plan/scheduler.c core/plan/scheduler.h core/plan/specialize.c \
-	core/plan/split.c core/plan/traffic.c core/plan/traffic.h core/plan/work.c
+	core/plan/split.c core/plan/traffic.c core/plan/traffic.h core/plan/values.c \
+	core/plan/work.c

@@ -306,8 +306,12 @@ gantry_status assign(planner *pass)
     proposal best = {{IN_ORDER, 0, NULL}, SIZE_MAX, INFINITY};
     if (lanes > 1 && (options->strategy > GANTRY_STRATEGY_PREFERRED ||
                       !scheduler_has_priority(scheduler_of(pass)))) {
-        for (size_t first = 0; first < lanes; first++) {
-            improve(pass, (tactic){FILLING, first, NULL}, MARGIN, &best);
+        /* Distant devices come second, so that they must be better by the margin. */
+        for (size_t turn = 0; turn < 2 * lanes; turn++) {
+            if ((pass->body->lanes[turn % lanes].device->capabilities.link_seconds > 0) ==
+                (turn >= lanes)) {
+                improve(pass, (tactic){FILLING, turn % lanes, NULL}, MARGIN, &best);
+            }
         }
         for (tactic_kind kind = CHEAPEST; kind < AS_GIVEN; kind++) {
             improve(pass, (tactic){kind, 0, NULL}, MARGIN, &best);

@@ -28,7 +28,15 @@ static filling plan_filling(const resident *target)
 {
     filling job = {target, NULL, PIECE_BYTES, PIECE_BYTES, 0, NULL};
     job.format = target->tensor ? block_format_of(target->tensor->info.dtype) : NULL;
-    if (job.format) {
+    if (job.format && (target->tensor->info.flags & GANTRY_TENSOR_PACKED)) {
+        /* It is copied as it is, or decoded a row at a time. */
+        int64_t columns = target->shape.shape[1];
+        if (!target->packed) {
+            job.piece_bytes = (size_t)columns * sizeof(float);
+            job.source_piece_bytes = packed_bytes(job.format, 1, columns) / GANTRY_TILE_ROWS;
+        }
+        job.format = target->packed ? NULL : job.format;
+    } else if (job.format) {
         int64_t columns = target->shape.shape[target->shape.rank - 1];
         size_t values =
             target->packed ? GANTRY_TILE_ROWS * (size_t)columns : PIECE_BYTES / sizeof(float);
@@ -55,6 +63,9 @@ static void fill_piece(void *context, size_t item, int member)
     const void *from = target->tensor->lowest + piece * job->source_piece_bytes;
     if (!job->format) {
         memcpy(to, from, bytes);
+    } else if (target->tensor->info.flags & GANTRY_TENSOR_PACKED) {
+        decode_packed_row(&job->format->layout, target->tensor->lowest, target->shape.shape[1],
+                          (int64_t)piece, to);
     } else if (target->packed) {
         size_t rows = (size_t)target->shape.shape[0] - piece * GANTRY_TILE_ROWS;
         pack_tile(job->format, from, smaller(rows, GANTRY_TILE_ROWS), target->shape.shape[1], to);

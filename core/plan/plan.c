@@ -106,8 +106,9 @@ static gantry_status add_domain(plan_body *body, pool *memory)
 
 static gantry_status run_passes(planner *pass)
 {
-    static gantry_status (*const passes[])(planner *) = {
-        specialize, survey, assign, place, fuse, emit, order, split, lay_out_arenas, finish};
+    static gantry_status (*const passes[])(planner *) = {specialize,     survey, assign,     place,
+                                                         fuse,           emit,   order,      split,
+                                                         lay_out_arenas, finish, list_values};
     for (size_t i = 0; i < sizeof passes / sizeof *passes; i++) {
         TRY(passes[i](pass));
     }

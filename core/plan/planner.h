@@ -9,7 +9,8 @@
  *   order       interleaves the devices' groups, and marks where splits start
  *   split       makes the steps: splits, transfers, and the waits between them
  *   lay out     gives each value an offset in an arena
- *   finish      completes the operands, and estimates the run */
+ *   finish      completes the operands, and estimates the run
+ *   list values tells the plugins that ask what their operands are views of */
 #ifndef CORE_PLAN_PLANNER_H
 #define CORE_PLAN_PLANNER_H
 
@@ -54,6 +55,9 @@ typedef struct storage {
     bool is_exported; /* its final contents leave its writer's domain through the host */
     step *download;   /* the latest to the host */
     uint64_t uploading_lanes;
+    size_t last_split;             /* that reads or writes it */
+    const gantry_split *listed_in; /* the latest that lists it, at `listed_at` */
+    uint32_t listed_at;
     lease leases[]; /* one for each domain */
 } storage;
 
@@ -233,6 +237,7 @@ gantry_status order(planner *pass);
 gantry_status split(planner *pass);
 gantry_status lay_out_arenas(planner *pass);
 gantry_status finish(planner *pass);
+gantry_status list_values(planner *pass);
 
 /* ---- One node of the ABI (work.c) ---- */
 
@@ -270,6 +275,8 @@ int packable_input(const gantry_value *value);
 /* Brings a member of a matmul group into the shape that plugin.h gives it; false if it cannot be.
  * `columns` is the width of its rows. */
 bool work_as_rows(work *member, int64_t rows, int64_t columns);
+
+void fill_operand(const view_of_root *source, bool packed, operand_record *record);
 
 /* `records` has room for the operands, and `inputs` for pointers to those that are read. */
 void work_to_node(const work *described, gantry_node *node, operand_record *records,

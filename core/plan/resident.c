@@ -1,7 +1,7 @@
 #include "core/plan/resident.h"
 
 #include "core/graph/dtype.h"
-#include "core/graph/formats.h"
+#include "core/graph/packing.h"
 #include "core/graph/tensor.h"
 
 #include <search.h>
@@ -62,7 +62,8 @@ static bool is_used_in_place(const lodging *wanted)
 {
     const gantry_tensor *tensor = wanted->source->tensor;
     return tensor && !wanted->pool->owner && !wanted->pinner && !wanted->prepared &&
-           !block_format_of(tensor->info.dtype);
+           (!block_format_of(tensor->info.dtype) ||
+            (wanted->packed && (tensor->info.flags & GANTRY_TENSOR_PACKED)));
 }
 
 static uint64_t stored_bytes(const lodging *wanted)
@@ -74,8 +75,7 @@ static uint64_t stored_bytes(const lodging *wanted)
     const block_format *format =
         source->tensor ? block_format_of(source->tensor->info.dtype) : NULL;
     if (format && wanted->packed) {
-        return round_up((uint64_t)source->view.shape[0], GANTRY_TILE_ROWS) / GANTRY_TILE_ROWS *
-               gantry_layout_tile(&format->layout, source->view.shape[1]).bytes;
+        return packed_bytes(format, source->view.shape[0], source->view.shape[1]);
     }
     if (source->tensor && !format) {
         return source->tensor->bytes;

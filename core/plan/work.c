@@ -86,7 +86,7 @@ bool work_as_rows(work *member, int64_t rows, int64_t columns)
     return true;
 }
 
-static void fill_operand(const view_of_root *source, bool packed, operand_record *record)
+void fill_operand(const view_of_root *source, bool packed, operand_record *record)
 {
     const gantry_value *root = source->root;
     *record = (operand_record){.root = root};

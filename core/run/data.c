@@ -200,8 +200,13 @@ static bool overlaps(const gantry_tensor *tensor, const void *start, uint64_t by
 
 /* An input that shares memory with an output, such as a result that is fed back, is copied first.
  */
-static bool is_usable_in_place(const plan_body *body, const port *subject, const view *layout)
+static bool is_usable_in_place(const gantry_plan *plan, const port *subject, const view *layout)
 {
+    const plan_body *body = &plan->body;
+    if (plan->graph->reads_past_sizes &&
+        view_elements(NULL, layout) < view_elements(&plan->current->sizes, &subject->shape)) {
+        return false;
+    }
     const gantry_tensor *tensor = subject->tensor;
     const buffer *own = &body->domains[0].working[HEAD_BUFFER];
     view dense = dense_like(layout);
@@ -228,7 +233,7 @@ static gantry_status prepare_port(gantry_plan *plan, port *subject)
         return report_mismatch(subject, NULL, &layout, subject->dtype, given);
     }
     subject->held = layout;
-    bool in_place = tensor && is_usable_in_place(&plan->body, subject, &layout);
+    bool in_place = tensor && is_usable_in_place(plan, subject, &layout);
     if (subject->home.buffer != HEAD_BUFFER) {
         plan->body.domains[0].buffers[subject->home.buffer] =
             in_place ? tensor->lowest : subject->memory;

@@ -5,8 +5,12 @@ static gantry_device_info describe_device(const device *subject, const list *sel
                                           arena *memory)
 {
     const selection *backends = &subject->plugin->runtime->backends;
-    gantry_device_info info = {sizeof info, subject->name, false, "software: used only when named",
-                               &subject->capabilities};
+    gantry_device_info info = {sizeof info,
+                               subject->name,
+                               false,
+                               "software: used only when named",
+                               &subject->capabilities,
+                               atomic_load(&subject->pool->account->budget)};
     if (!selection_allows(backends, subject->plugin->name, subject->index)) {
         info.reason = "excluded by GANTRY_BACKENDS";
         return info;

@@ -42,7 +42,8 @@ gantry_status device_add(plugin *source, const gantry_capabilities *capabilities
     }
     if (!known.description || (unsigned)known.kind > GANTRY_DEVICE_SOFTWARE ||
         !is_rate(known.flops) || !is_rate(known.bytes_per_second) || !is_rate(known.half_flops) ||
-        !is_rate(known.int8_flops) || !is_rate(known.link_bytes_per_second)) {
+        !is_rate(known.int8_flops) || !is_rate(known.link_bytes_per_second) ||
+        !is_rate(known.link_seconds)) {
         return FAIL(GANTRY_ERROR_DEVICE,
                     "a device needs a struct_size, a description, a known kind and finite rates");
     }

@@ -51,7 +51,7 @@ static gantry_rates reported_rates(const device *target)
                           .group_seconds = group_seconds,
                           .batch_group_seconds = group_seconds,
                           .link_bytes_per_second = or_else(known->link_bytes_per_second, 25e9),
-                          .link_seconds = 1e-5};
+                          .link_seconds = or_else(known->link_seconds, 1e-5)};
 }
 
 /* False if there is no cache folder. The name is a hash of the subject, so that machines that share

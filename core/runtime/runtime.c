@@ -177,6 +177,11 @@ static gantry_status probe_required(gantry_runtime *runtime)
         TRY(plugin_probe(fallback));
         TRY(fallback->probe_status == GANTRY_ERROR_MEMORY ? OUT_OF_MEMORY() : GANTRY_OK);
     }
+    for (size_t i = 0; i < runtime->plugins.count; i++) {
+        plugin *source = runtime->plugins.items[i];
+        TRY(source->library && (source->table.flags & GANTRY_PLUGIN_EAGER) ? plugin_probe(source)
+                                                                           : GANTRY_OK);
+    }
     list devices;
     return runtime->backends.exclusive
                ? selection_resolve(runtime, &runtime->backends, &runtime->memory, &devices)

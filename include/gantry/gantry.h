@@ -122,7 +122,10 @@ GANTRY_API gantry_status gantry_dtype_decode(gantry_dtype dtype, const void *dat
 enum {
     GANTRY_TENSOR_READ_ONLY = 1,
     /* The data is an unmodified mapping of a file, so its pages may be dropped once copied. */
-    GANTRY_TENSOR_MAPPED_FILE = 2
+    GANTRY_TENSOR_MAPPED_FILE = 2,
+    /* A matrix of a block format that is already in the layout of layout.h, aligned and padded to
+     * 256 bytes. The CPU reads it where it lies. */
+    GANTRY_TENSOR_PACKED = 4
 };
 
 typedef struct gantry_tensor_info {
@@ -143,6 +146,9 @@ GANTRY_API gantry_status gantry_tensor_create(const gantry_tensor_info *info,
 
 /* Valid as long as the tensor. Strides are filled in for all but block formats. */
 GANTRY_API const gantry_tensor_info *gantry_tensor_describe(const gantry_tensor *tensor);
+
+/* From the first of its bytes to the last; 0 for NULL. */
+GANTRY_API size_t gantry_tensor_bytes(const gantry_tensor *tensor);
 
 /* ---- Runtime ---- */
 
@@ -227,6 +233,9 @@ typedef struct gantry_capabilities {
     uint32_t offload_min_batch[GANTRY_CLASS_LIMIT];
     uint32_t exports; /* a bit for each direct transport that it can send by */
     uint32_t imports;
+    /* The least that a transfer takes, if the device is further away than a bus. Where estimates
+     * are close, such a device gives way. */
+    double link_seconds;
 } gantry_capabilities;
 
 typedef struct gantry_device_info {
@@ -235,6 +244,7 @@ typedef struct gantry_device_info {
     bool selected;    /* used by a scheduler that names no devices */
     const char *reason;
     const gantry_capabilities *capabilities;
+    uint64_t budget; /* the memory that plans may use there */
 } gantry_device_info;
 
 typedef struct gantry_plugin_info {
@@ -475,6 +485,12 @@ GANTRY_API gantry_value *gantry_transpose(gantry_graph *graph, gantry_value *x, 
  * count a named size. */
 GANTRY_API gantry_value *gantry_slice(gantry_graph *graph, gantry_value *x, int axis, int64_t start,
                                       int64_t count, int64_t step);
+
+/* Any view: element (i, j, ...) is element offset + i * strides[0] + j * strides[1] ... of x, which
+ * is counted row-major at the bounds of its named sizes; none of those may specialize. What lies
+ * past their current values is unspecified. */
+GANTRY_API gantry_value *gantry_view(gantry_graph *graph, gantry_value *x, int rank,
+                                     const int64_t *shape, const int64_t *strides, int64_t offset);
 
 /* The axes that these two lengthen must be fixed. */
 GANTRY_API gantry_value *gantry_concatenate(gantry_graph *graph, int axis, size_t count,
