@@ -6,7 +6,8 @@ static const command commands[] = {
     {"devices", "", "List the devices and the plugins.", run_devices},
     {"settings", "", "List the settings and their values.", run_settings},
     {"generate", "MODEL", "Continue a text with a language model.", run_generate},
-    {"bench", "MODEL", "Measure a language model's tokens a second.", run_bench},
+    {"run", "MODEL", "Run an ONNX model on .npy files.", run_run},
+    {"bench", "MODEL", "Measure a model's speed.", run_bench},
     {"plan", "MODEL", "Show where a model runs, why, and what it moves.", run_plan},
     {"calibrate", "", "Measure the selected devices, for better plans.", run_calibrate},
     {"links", "[FROM TO]", "Test and time the copies between devices.", run_links},
@@ -21,7 +22,7 @@ static gantry_status show_commands(void)
     for (const command *entry = commands; entry->name != NULL; entry++) {
         printf("  %-12s %-9s %s\n", entry->name, entry->operands, entry->summary);
     }
-    printf("\nMODEL is a GGUF file or a Hugging Face folder.\n"
+    printf("\nMODEL is a GGUF file, a Hugging Face folder or an ONNX file.\n"
            "'gantry COMMAND --help' lists a command's options; 'gantry --version' the version.\n");
     return HELP_SHOWN;
 }
@@ -71,6 +72,7 @@ int main(int argc, char **argv)
 {
     invocation call = {.argument_count = argc - 1, .arguments = argv + 1};
     int code = report(&call, dispatch(&call));
+    release_onnx(&call.onnx);
     gantry_session_release(call.session);
     gantry_model_release(call.model);
     gantry_release(call.runtime);

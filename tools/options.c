@@ -35,7 +35,7 @@ static gantry_status show_help(const parser *self, const command *about)
         char letter[] = {'-', option->letter, ',', '\0'};
         int width = printf("  %3s --%s %s", option->letter != 0 ? letter : "", option->name,
                            option->value_name != NULL ? option->value_name : "");
-        printf("%*s%s\n", 24 - width, "", option->help);
+        printf("%*s%s\n", 26 - width, "", option->help);
     }
     return HELP_SHOWN;
 }
@@ -60,6 +60,17 @@ static gantry_status set_number(const command_option *option, const char *text)
                        option->most);
 }
 
+static gantry_status add_text(text_list *list, const char *text)
+{
+    const char **items = reallocarray(list->items, list->count + 1, sizeof *items);
+    if (items == NULL) {
+        return gantry_fail(GANTRY_ERROR_MEMORY, "out of memory for the options");
+    }
+    list->items = items;
+    items[list->count++] = text;
+    return GANTRY_OK;
+}
+
 static gantry_status set_option(const parser *self, int code, const char *argument)
 {
     int index = 0;
@@ -75,8 +86,13 @@ static gantry_status set_option(const parser *self, int code, const char *argume
                            optopt > 0 && optopt < FIRST_CODE ? letter : argument);
     }
     const command_option *option = &self->options[index];
+    if (option->is_given != NULL) {
+        *option->is_given = true;
+    }
     if (option->flag != NULL) {
         *option->flag = true;
+    } else if (option->texts != NULL) {
+        return add_text(option->texts, optarg);
     } else if (option->text != NULL) {
         *option->text = optarg;
     } else {

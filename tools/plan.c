@@ -24,13 +24,25 @@ static void print_split(const gantry_plan_info *info, size_t index)
                split->device, split->reason);
 }
 
-static void print_plan(const gantry_plan_info *info, const gantry_model_info *model, int64_t batch,
-                       bool nodes)
+static void print_model(const invocation *call, int64_t batch)
 {
+    const gantry_onnx_info *onnx = gantry_onnx_describe(call->onnx.model);
+    if (onnx != NULL) {
+        printf("Model: ONNX opset %" PRId64 ", %zu nodes, %s\n", onnx->opset, onnx->node_count,
+               show_bytes(onnx->weight_bytes).text);
+        print_inputs(&call->onnx);
+        printf("Each run");
+        return;
+    }
+    const gantry_model_info *model = gantry_model_describe(call->model);
     printf("Model: %s, %" PRId64 " layers, %.1f M parameters, %s\n", model->architecture,
            model->layers, (double)model->parameters * 1e-6, show_bytes(model->weight_bytes).text);
-    printf("Each run, at a batch of %" PRId64 " (estimate: %.3f ms):\n", batch,
-           info->estimated_seconds * 1e3);
+    printf("Each run, at a batch of %" PRId64, batch);
+}
+
+static void print_plan(const gantry_plan_info *info, bool nodes)
+{
+    printf(" (estimate: %.3f ms):\n", info->estimated_seconds * 1e3);
     size_t transfer = 0;
     for (size_t i = 0, node = 0; i < info->split_count; i++) {
         print_transfers(info, i, &transfer);
@@ -161,15 +173,40 @@ static json_t *plan_json(const gantry_plan_info *info)
                      (json_int_t)info->pipeline_depth, "nodes", nodes);
 }
 
+static gantry_status plan_language_model(invocation *call, int64_t batch, int64_t context,
+                                         gantry_plan **plan)
+{
+    if (batch > context) {
+        return gantry_fail(WRONG_USAGE, "the batch is larger than the context; raise --context");
+    }
+    TRY(gantry_model_open(call->operands[0], &call->model));
+    TRY(start_session(call, context, batch > GANTRY_DEFAULT_BATCH ? batch : GANTRY_DEFAULT_BATCH));
+    *plan = gantry_session_plan(call->session);
+    TRY(gantry_plan_set_size(*plan, "batch", batch));
+    return gantry_plan_set_size(*plan, "length", batch);
+}
+
+static gantry_status plan_onnx(invocation *call, int64_t batch, gantry_plan **plan)
+{
+    const onnx_job *job = &call->onnx;
+    TRY(start_onnx(call, batch));
+    return gantry_onnx_session_plan(job->session, job->input_count, job->inputs, plan);
+}
+
 gantry_status run_plan(invocation *call)
 {
     int64_t batch = 1;
     int64_t context = GANTRY_DEFAULT_CONTEXT;
+    bool has_context = false;
     bool dot = false;
     bool nodes = false;
     const command_option options[] = {
-        {"batch", "N", "tokens in the run (default: 1)", TOKEN_COUNT(&batch, 1)},
-        {"context", "N", "tokens that the cache holds (default: 4096)", TOKEN_COUNT(&context, 1)},
+        {"batch", "N", "tokens in the run, or an ONNX model's batch (default: 1)",
+         TOKEN_COUNT(&batch, 1)},
+        {"context", "N", "tokens that the cache holds (default: 4096)", TOKEN_COUNT(&context, 1),
+         .is_given = &has_context},
+        ONNX_OPTIONS(call),
+        DIMENSION_OPTION(call),
         {"nodes", NULL, "list each op, and why it is on its device", .flag = &nodes},
         {"dot", NULL, "print a graph for Graphviz", .flag = &dot},
         {0},
@@ -178,15 +215,11 @@ gantry_status run_plan(invocation *call)
     if (dot && call->json) {
         return gantry_fail(WRONG_USAGE, "give --dot or --json, not both");
     }
-    if (batch > context) {
-        return gantry_fail(WRONG_USAGE, "the batch is larger than the context; raise --context");
-    }
-    TRY(gantry_model_open(call->operands[0], &call->model));
-    TRY(start_session(call, context, batch > GANTRY_DEFAULT_BATCH ? batch : GANTRY_DEFAULT_BATCH));
-    gantry_plan *plan = gantry_session_plan(call->session);
+    bool is_onnx = false;
+    gantry_plan *plan = NULL;
     const gantry_plan_info *info = NULL;
-    TRY(gantry_plan_set_size(plan, "batch", batch));
-    TRY(gantry_plan_set_size(plan, "length", batch));
+    TRY(choose_model_kind(call, has_context, &is_onnx));
+    TRY(is_onnx ? plan_onnx(call, batch, &plan) : plan_language_model(call, batch, context, &plan));
     TRY(gantry_plan_describe(plan, &info));
     if (call->json) {
         return print_json(plan_json(info));
@@ -194,7 +227,8 @@ gantry_status run_plan(invocation *call)
     if (dot) {
         print_dot(info);
     } else {
-        print_plan(info, gantry_model_describe(call->model), batch, nodes);
+        print_model(call, batch);
+        print_plan(info, nodes);
     }
     return GANTRY_OK;
 }
