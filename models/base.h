@@ -55,6 +55,16 @@ typedef struct span {
 /* The arguments for "%.*s", cut to a length that suits a message. */
 #define SHOW(text) (int)((text).size < 80 ? (text).size : 80), (text).data
 
+/* The types of tokens, as SentencePiece numbers them and GGUF after it. */
+typedef enum piece_type {
+    PIECE_NORMAL = 1,
+    PIECE_UNKNOWN = 2,
+    PIECE_CONTROL = 3,
+    PIECE_USER_DEFINED = 4,
+    PIECE_UNUSED = 5,
+    PIECE_BYTE = 6
+} piece_type;
+
 static inline span span_from(span text, size_t start)
 {
     return (span){text.data + start, text.size - start};
@@ -63,6 +73,11 @@ static inline span span_from(span text, size_t start)
 static inline bool span_starts_with(span text, const char *prefix)
 {
     return text.size >= strlen(prefix) && memcmp(text.data, prefix, strlen(prefix)) == 0;
+}
+
+static inline bool span_equals(span text, const char *other)
+{
+    return text.size == strlen(other) && span_starts_with(text, other);
 }
 
 #endif

@@ -3,12 +3,8 @@
 
 #include "models/files/gguf.h"
 
-static gantry_status add_end_token(gantry_model *self, const char *key, const json_t *value)
+static gantry_status keep_end_token(gantry_model *self, const char *key, int64_t token)
 {
-    int64_t token = 0;
-    if (!value_as_integer(value, INT32_MIN, UINT32_MAX, &token)) {
-        return FAIL(GANTRY_ERROR_FILE, "%s is not a token or a list of tokens", key);
-    }
     /* Some files say "none" with -1, signed or not. */
     bool wanted = token >= 0 && token <= INT32_MAX;
     for (size_t i = 0; i < self->info.end_token_count; i++) {
@@ -23,6 +19,37 @@ static gantry_status add_end_token(gantry_model *self, const char *key, const js
     return GANTRY_OK;
 }
 
+static gantry_status add_end_token(gantry_model *self, const char *key, const json_t *value)
+{
+    int64_t token = 0;
+    if (!value_as_integer(value, INT32_MIN, UINT32_MAX, &token)) {
+        return FAIL(GANTRY_ERROR_FILE, "%s is not a token or a list of tokens", key);
+    }
+    return keep_end_token(self, key, token);
+}
+
+/* Conversion to GGUF keeps one of a model's end tokens, so the others go by their names. */
+static gantry_status find_end_tokens(gantry_model *self, const gguf *file)
+{
+    static const char *const names[] = {"<|eot_id|>", "<|eom_id|>",    "<|end_of_text|>",
+                                        "<|im_end|>", "<|endoftext|>", "</s>"};
+    gguf_array tokens;
+    gguf_array types;
+    if (gguf_find_array(file, "tokenizer.ggml.tokens", GGUF_STRING, &tokens) != GANTRY_OK ||
+        gguf_find_array(file, "tokenizer.ggml.token_type", GGUF_I32, &types) != GANTRY_OK) {
+        return GANTRY_OK; /* the model runs on token numbers */
+    }
+    for (uint64_t token = 0; token < tokens.count && token < types.count; token++) {
+        span text = gguf_next_string(&tokens);
+        bool control = gguf_next_i32(&types) == PIECE_CONTROL;
+        for (size_t i = 0; control && i < COUNT_OF(names); i++) {
+            TRY(span_equals(text, names[i]) ? keep_end_token(self, names[i], (int64_t)token)
+                                            : GANTRY_OK);
+        }
+    }
+    return GANTRY_OK;
+}
+
 static gantry_status read_gguf(gantry_model *self, const gguf *file)
 {
     static const char *const end_keys[] = {"tokenizer.ggml.eos_token_id",
@@ -33,6 +60,7 @@ static gantry_status read_gguf(gantry_model *self, const gguf *file)
         const json_t *value = field_find(file->fields, end_keys[i]);
         TRY(value != NULL ? add_end_token(self, end_keys[i], value) : GANTRY_OK);
     }
+    TRY(find_end_tokens(self, file));
     self->info.has_tokenizer = field_find(file->fields, "tokenizer.ggml.tokens") != NULL;
     TRY(gguf_read_tensors(file, &self->tensors));
     return llama_take_weights(&self->network, LLAMA_GGUF, &self->tensors);
@@ -71,42 +99,32 @@ static gantry_status read_config(gantry_model *self, const json_t *fields)
 static gantry_status read_json(gantry_model *self, const char *folder, const char *name,
                                gantry_status (*read)(gantry_model *, const json_t *))
 {
-    char path[PATH_MAX];
     json_t *fields = NULL;
-    TRY(path_join(folder, name, path));
-    TRY(within(name, fields_load(path, MAX_CONFIG_BYTES, &fields)));
+    TRY(fields_load_from(folder, name, MAX_CONFIG_BYTES, &fields));
     gantry_status status = read(self, fields);
     json_decref(fields);
     return within(name, status);
 }
 
-static gantry_status open_folder(gantry_model *self, const char *folder)
+static gantry_status open_folder(gantry_model *self, const char *path)
 {
-    static const char *const other_weights[] = {"model.safetensors.index.json", "pytorch_model.bin",
-                                                "pytorch_model.bin.index.json"};
-    const char *weights = "model.safetensors";
+    char folder[PATH_MAX];
+    TRY(folder_resolve(path, folder));
     TRY(read_json(self, folder, "config.json", read_config));
     if (folder_has(folder, "generation_config.json")) {
         TRY(read_json(self, folder, "generation_config.json", read_end_tokens));
     }
-    for (size_t i = 0; i < COUNT_OF(other_weights) && !folder_has(folder, weights); i++) {
-        if (folder_has(folder, other_weights[i])) {
-            return FAIL(GANTRY_ERROR_UNSUPPORTED, "%s is unsupported (supported: a single %s)",
-                        other_weights[i], weights);
-        }
-    }
-    self->info.has_tokenizer = folder_has(folder, "tokenizer.json");
-    char path[PATH_MAX];
-    TRY(path_join(folder, weights, path));
-    TRY(within(weights, safetensors_open(path, &self->tensors)));
-    return within(weights, llama_take_weights(&self->network, LLAMA_HUGGING_FACE, &self->tensors));
+    self->info.has_tokenizer =
+        folder_has(folder, "tokenizer.json") || folder_has(folder, "tokenizer.model");
+    TRY(safetensors_open_folder(folder, &self->tensors));
+    return llama_take_weights(&self->network, LLAMA_HUGGING_FACE, &self->tensors);
 }
 
 static void summarize(gantry_model *self)
 {
     gantry_model_info *info = &self->info;
     info->struct_size = sizeof *info;
-    info->architecture = "llama";
+    info->architecture = self->network.config.architecture;
     info->layers = self->network.config.layers;
     info->vocabulary = self->network.config.vocabulary;
     info->trained_context = self->network.config.trained_context;

@@ -28,7 +28,8 @@ typedef struct gantry_sampler gantry_sampler;
 
 typedef struct gantry_model_info {
     size_t struct_size;
-    const char *architecture; /* "llama" */
+    const char
+        *architecture; /* "llama", "mistral", "qwen2" or "qwen3"; GGUF calls Mistral "llama" */
     int64_t layers;
     int64_t vocabulary;      /* tokens are 0 to vocabulary - 1 */
     int64_t trained_context; /* 0 if the file does not say */
@@ -40,8 +41,9 @@ typedef struct gantry_model_info {
     const int32_t *end_tokens; /* any of these ends a generated text */
 } gantry_model_info;
 
-/* Opens a GGUF file or a Hugging Face folder. This checks every tensor and reads no weights. A
- * model that needs something unsupported gives GANTRY_ERROR_UNSUPPORTED, with its name. */
+/* Opens a GGUF file, any part of a split one, or a Hugging Face folder. This checks every tensor
+ * and reads no matrix. A model that needs something unsupported gives GANTRY_ERROR_UNSUPPORTED,
+ * with its name. */
 GANTRY_API gantry_status gantry_model_open(const char *path, gantry_model **model);
 GANTRY_API void gantry_model_release(gantry_model *model);
 
@@ -89,7 +91,8 @@ GANTRY_API gantry_plan *gantry_session_plan(gantry_session *session);
 
 /* ---- Text ---- */
 
-/* Reads the tokenizer of a GGUF file or a Hugging Face folder, or a tokenizer's .json file. */
+/* Reads the tokenizer of a GGUF file or a Hugging Face folder, or a tokenizer's own file, whose
+ * name ends in .json or, for SentencePiece, in .model. */
 GANTRY_API gantry_status gantry_tokenizer_open(const char *path, gantry_tokenizer **tokenizer);
 GANTRY_API void gantry_tokenizer_release(gantry_tokenizer *tokenizer);
 
@@ -114,7 +117,9 @@ GANTRY_API void gantry_decoder_release(gantry_decoder *decoder);
 
 /* Gives the text that a token completes, NUL-terminated and valid until the decoder's next call.
  * Part of a character waits for the rest, and bytes that form none become U+FFFD. Special tokens
- * and those past the tokenizer's last have no text. End a stream with GANTRY_DECODER_FLUSH. */
+ * and those past the tokenizer's last have no text. End a stream with GANTRY_DECODER_FLUSH.
+ * The space that SentencePiece puts before a text is dropped if the stream starts as a whole text
+ * does, with the BOS token; a stream that continues a text keeps its first space. */
 GANTRY_API gantry_status gantry_decoder_add(gantry_decoder *decoder, int32_t token,
                                             const char **text, size_t *bytes);
 

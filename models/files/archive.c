@@ -1,12 +1,18 @@
 #include "models/files/archive.h"
 
-gantry_status archive_reserve(archive *self, uint64_t count)
+gantry_status archive_add(archive *self, uint64_t count, stored_tensor **added)
 {
-    if (count > MAX_TENSORS) {
-        return FAIL(GANTRY_ERROR_LIMIT, "%" PRIu64 " tensors; the limit is %d", count, MAX_TENSORS);
+    if (count > MAX_TENSORS - self->count) {
+        return FAIL(GANTRY_ERROR_LIMIT, "too many tensors; the limit is %d", MAX_TENSORS);
     }
-    self->tensors = calloc(count + 1, sizeof *self->tensors);
-    return self->tensors != NULL ? GANTRY_OK : FAIL_MEMORY("the list of tensors");
+    stored_tensor *all = reallocarray(self->tensors, self->count + count + 1, sizeof *all);
+    if (all == NULL) {
+        return FAIL_MEMORY("the list of tensors");
+    }
+    *added = memset(all + self->count, 0, count * sizeof *all);
+    self->tensors = all;
+    self->count += count;
+    return GANTRY_OK;
 }
 
 gantry_status stored_tensor_name(stored_tensor *tensor, span name)
@@ -60,23 +66,23 @@ static int compare_names(const void *first, const void *second)
 }
 
 /* Without overlaps, a small file cannot ask for much memory. */
-static gantry_status check_places(archive *self)
+gantry_status stored_tensors_place(stored_tensor *tensors, size_t count, mapping *file,
+                                   uint64_t data_start)
 {
     uint64_t previous_end = 0;
-    qsort(self->tensors, self->count, sizeof *self->tensors, compare_places);
-    for (size_t i = 0; i < self->count; i++) {
-        const stored_tensor *tensor = &self->tensors[i];
-        uint64_t start = 0;
+    qsort(tensors, count, sizeof *tensors, compare_places);
+    for (stored_tensor *tensor = tensors; tensor < tensors + count; tensor++) {
         uint64_t end = 0;
-        if (__builtin_add_overflow(self->data_start, tensor->offset, &start) ||
-            __builtin_add_overflow(start, tensor->bytes, &end) || end > self->file->bytes.size) {
+        if (__builtin_add_overflow(data_start, tensor->offset, &tensor->offset) ||
+            __builtin_add_overflow(tensor->offset, tensor->bytes, &end) || end > file->bytes.size) {
             return FAIL(GANTRY_ERROR_FILE, "truncated: tensor %s goes past the file's %zu bytes",
-                        tensor->name, self->file->bytes.size);
+                        tensor->name, file->bytes.size);
         }
-        if (start < previous_end) {
+        if (tensor->offset < previous_end) {
             return FAIL(GANTRY_ERROR_FILE, "tensors %s and %s overlap", tensor[-1].name,
                         tensor->name);
         }
+        tensor->file = mapping_retain(file);
         previous_end = end;
     }
     return GANTRY_OK;
@@ -84,7 +90,6 @@ static gantry_status check_places(archive *self)
 
 gantry_status archive_finish(archive *self)
 {
-    TRY(check_places(self));
     qsort(self->tensors, self->count, sizeof *self->tensors, compare_names);
     for (size_t i = 1; i < self->count; i++) {
         if (compare_names(&self->tensors[i - 1], &self->tensors[i]) == 0) {
@@ -96,7 +101,9 @@ gantry_status archive_finish(archive *self)
 
 void archive_close(archive *self)
 {
-    mapping_release(self->file);
+    for (size_t i = 0; i < self->count; i++) {
+        mapping_release(self->tensors[i].file);
+    }
     free(self->tensors);
 }
 
@@ -109,9 +116,10 @@ stored_tensor *archive_take(archive *self, const char *name)
     return found;
 }
 
-static const char *data_of(const archive *self, const stored_tensor *stored)
+const char *archive_data(const archive *self, const stored_tensor *stored)
 {
-    return self->file->bytes.data + self->data_start + stored->offset;
+    (void)self;
+    return stored->file->bytes.data + stored->offset;
 }
 
 /* Releases the data if it fails. */
@@ -133,11 +141,11 @@ gantry_status archive_tensor(const archive *self, const stored_tensor *stored,
                              gantry_tensor **tensor)
 {
     const gantry_dtype_info *type = gantry_dtype_describe(stored->dtype);
-    gantry_tensor_info info = {.dtype = stored->dtype, .data = (void *)data_of(self, stored)};
+    gantry_tensor_info info = {.dtype = stored->dtype, .data = (void *)archive_data(self, stored)};
     if (type->block_values > 1 || (uintptr_t)info.data % type->block_bytes == 0) {
         info.flags = GANTRY_TENSOR_MAPPED_FILE;
         info.release = mapping_release;
-        info.context = mapping_retain(self->file);
+        info.context = mapping_retain(stored->file);
         return wrap(stored, info, tensor);
     }
     /* Older safetensors writers do not pad the header, which leaves the data unaligned. */

@@ -37,13 +37,20 @@ gantry_status fields_parse(span text, size_t limit, size_t flags, json_t **field
     return GANTRY_OK;
 }
 
-gantry_status fields_load(const char *path, size_t limit, json_t **fields)
+gantry_status fields_load(const char *path, size_t limit, size_t flags, json_t **fields)
 {
     mapping *file = NULL;
     TRY(mapping_open(path, &file));
-    gantry_status status = fields_parse(file->bytes, limit, JSON_ALLOW_NUL, fields);
+    gantry_status status = fields_parse(file->bytes, limit, flags | JSON_ALLOW_NUL, fields);
     mapping_release(file);
     return status;
+}
+
+gantry_status fields_load_from(const char *folder, const char *name, size_t limit, json_t **fields)
+{
+    char path[PATH_MAX];
+    TRY(path_join(folder, name, path));
+    return within(name, fields_load(path, limit, JSON_DECODE_INT_AS_REAL, fields));
 }
 
 json_t *field_find(const json_t *fields, const char *key)
@@ -113,7 +120,9 @@ gantry_status field_integer(const json_t *fields, const char *key, int64_t least
         return GANTRY_OK;
     }
     char wanted[80];
-    snprintf(wanted, sizeof wanted, "a whole number from %" PRId64 " to %" PRId64, least, most);
+    snprintf(wanted, sizeof wanted,
+             least == most ? "%" PRId64 : "a whole number from %" PRId64 " to %" PRId64, least,
+             most);
     return wrong_field(key, field, wanted);
 }
 
@@ -153,14 +162,31 @@ gantry_status field_string(const json_t *fields, const char *key, const char **v
     return GANTRY_OK;
 }
 
+gantry_status value_choose(const char *key, const json_t *value, const char *list, size_t *place)
+{
+    if (value == NULL) {
+        return GANTRY_OK;
+    }
+    shown given = show(value);
+    const char *item = list;
+    for (size_t index = 0;; index++) {
+        size_t size = strcspn(item, ",");
+        if (strlen(given.text) == size && memcmp(given.text, item, size) == 0) {
+            *(place != NULL ? place : &index) = index;
+            return GANTRY_OK;
+        }
+        if (item[size] == '\0') {
+            return FAIL(GANTRY_ERROR_UNSUPPORTED, "%s is %s, which is unsupported (supported: %s)",
+                        key, given.text, *list != '\0' ? list : "none");
+        }
+        item += size + strlen(", ");
+    }
+}
+
 gantry_status fields_check_fixed(const json_t *fields, const fixed_field *fixed)
 {
     for (; fixed->key != NULL; fixed++) {
-        const json_t *field = field_find(fields, fixed->key);
-        if (field != NULL && strcmp(show(field).text, fixed->value) != 0) {
-            return FAIL(GANTRY_ERROR_UNSUPPORTED, "%s is %s, which is unsupported (supported: %s)",
-                        fixed->key, show(field).text, *fixed->value ? fixed->value : "none");
-        }
+        TRY(value_choose(fixed->key, field_find(fields, fixed->key), fixed->value, NULL));
     }
     return GANTRY_OK;
 }

@@ -12,7 +12,10 @@
 
 /* The text must be an object of at most `limit` bytes. `flags` are Jansson's. */
 gantry_status fields_parse(span text, size_t limit, size_t flags, json_t **fields);
-gantry_status fields_load(const char *path, size_t limit, json_t **fields);
+gantry_status fields_load(const char *path, size_t limit, size_t flags, json_t **fields);
+
+/* For settings, whose integers may pass 64 bits. Messages start with the file's name. */
+gantry_status fields_load_from(const char *folder, const char *name, size_t limit, json_t **fields);
 
 json_t *field_find(const json_t *fields, const char *key);
 
@@ -31,7 +34,11 @@ gantry_status field_real(const json_t *fields, const char *key, double least, do
 gantry_status field_flag(const json_t *fields, const char *key, bool *value);
 gantry_status field_string(const json_t *fields, const char *key, const char **value);
 
-/* A field that would change the result, and the one value that is implemented, as plain text. */
+/* Gives the place of a value in a list such as "llama, qwen2", or refuses it by its name. An absent
+ * value leaves the place alone. `place` may be NULL. */
+gantry_status value_choose(const char *key, const json_t *value, const char *list, size_t *place);
+
+/* A field that would change the result, and the list of its values that are implemented. */
 typedef struct fixed_field {
     const char *key;
     const char *value;

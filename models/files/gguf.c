@@ -166,10 +166,9 @@ static gantry_status take_signature(span *rest)
     return GANTRY_OK;
 }
 
-gantry_status gguf_open(const char *path, gguf *self)
+static gantry_status open_file(const char *path, gguf *self)
 {
     uint64_t count = 0;
-    *self = (gguf){0};
     TRY(mapping_open(path, &self->file));
     self->rest = self->file->bytes;
     TRY(take_signature(&self->rest));
@@ -186,6 +185,63 @@ gantry_status gguf_open(const char *path, gguf *self)
         TRY(take_field(self));
     }
     return GANTRY_OK;
+}
+
+/* Part 0 of 3 is NAME-00001-of-00003.gguf, beside the others. */
+static gantry_status name_part(const gguf *self, int64_t part, char path[PATH_MAX])
+{
+    char ending[64];
+    size_t size = (size_t)sprintf(ending, "-%05" PRId64 "-of-%05" PRId64, part + 1, self->parts);
+    const char *total = strrchr(ending, '-') - strlen("-of");
+    const char *suffix = strrchr(self->path, '.');
+    if (suffix == NULL || (size_t)(suffix - self->path) < size || strchr(suffix - size, '/') ||
+        strncmp(suffix - strlen(total), total, strlen(total)) != 0) {
+        return FAIL(GANTRY_ERROR_FILE,
+                    "split.count is %" PRId64 ", so the files need names such as NAME%s.gguf",
+                    self->parts, ending);
+    }
+    snprintf(path, PATH_MAX, "%.*s%s%s", (int)(suffix - size - self->path), self->path, ending,
+             suffix);
+    return GANTRY_OK;
+}
+
+static gantry_status check_part(const gguf *self, int64_t part)
+{
+    int64_t given = -1;
+    TRY(field_integer(self->fields, "split.no", part, part, &given));
+    given = -1;
+    return field_integer(self->fields, "split.count", self->parts, self->parts, &given);
+}
+
+static gantry_status read_tensors(const gguf *self, archive *tensors);
+
+/* Opens another part of the same model and, if `tensors` is given, reads them. */
+static gantry_status open_part(const gguf *model, int64_t part, gguf *self, archive *tensors)
+{
+    char path[PATH_MAX];
+    *self = (gguf){.path = model->path, .parts = model->parts};
+    TRY(name_part(model, part, path));
+    const char *name = basename(path);
+    TRY(within(name, open_file(path, self)));
+    TRY(within(name, check_part(self, part)));
+    return tensors != NULL ? within(name, read_tensors(self, tensors)) : GANTRY_OK;
+}
+
+gantry_status gguf_open(const char *path, gguf *self)
+{
+    int64_t part = 0;
+    *self = (gguf){.path = path};
+    TRY(open_file(path, self));
+    /* Parts that were joined again leave a count of 0. */
+    TRY(field_integer(self->fields, "split.count", 0, MAX_PARTS, &self->parts));
+    TRY(field_integer(self->fields, "split.no", 0, self->parts > 0 ? self->parts - 1 : 0, &part));
+    if (part == 0) {
+        return GANTRY_OK;
+    }
+    gguf later = *self;
+    gantry_status status = open_part(&later, 0, self, NULL);
+    gguf_close(&later);
+    return status;
 }
 
 void gguf_close(gguf *self)
@@ -239,23 +295,38 @@ static gantry_status take_tensor(span *rest, uint64_t alignment, stored_tensor *
     return stored_tensor_measure(tensor);
 }
 
-gantry_status gguf_read_tensors(const gguf *self, archive *tensors)
+static gantry_status read_tensors(const gguf *self, archive *tensors)
 {
     int64_t given = 32;
     TRY(field_integer(self->fields, "general.alignment", 1, MAX_ALIGNMENT, &given));
     uint64_t alignment = (uint64_t)given;
     span rest = self->rest;
-    tensors->file = mapping_retain(self->file);
-    TRY(archive_reserve(tensors, self->tensor_count));
-    while (tensors->count < self->tensor_count) {
-        stored_tensor *tensor = &tensors->tensors[tensors->count++];
+    stored_tensor *added = NULL;
+    TRY(archive_add(tensors, self->tensor_count, &added));
+    for (stored_tensor *tensor = added; tensor < added + self->tensor_count; tensor++) {
         span name;
         TRY(take_string(&rest, &name));
         TRY(stored_tensor_name(tensor, name));
         TRY(within(tensor->name, take_tensor(&rest, alignment, tensor)));
     }
     uint64_t header_bytes = self->file->bytes.size - rest.size;
-    tensors->data_start = (header_bytes + alignment - 1) / alignment * alignment;
+    return stored_tensors_place(added, self->tensor_count, self->file,
+                                (header_bytes + alignment - 1) / alignment * alignment);
+}
+
+gantry_status gguf_read_tensors(const gguf *self, archive *tensors)
+{
+    TRY(read_tensors(self, tensors));
+    for (int64_t part = 1; part < self->parts; part++) {
+        gguf file;
+        gantry_status status = open_part(self, part, &file, tensors);
+        gguf_close(&file);
+        TRY(status);
+    }
+    /* Otherwise a lost output tensor would pass for a tied one. */
+    int64_t count = (int64_t)tensors->count;
+    TRY(self->parts > 1 ? field_integer(self->fields, "split.tensors.count", count, count, &count)
+                        : GANTRY_OK);
     return archive_finish(tensors);
 }
 
@@ -269,7 +340,9 @@ gantry_status gguf_find_array(const gguf *self, const char *key, gguf_type type,
     }
     if (actual != type) {
         return FAIL(GANTRY_ERROR_FILE, "%s is missing, or is not an array of %s", key,
-                    type == GGUF_STRING ? "strings" : "32-bit integers");
+                    type == GGUF_STRING ? "strings"
+                    : type == GGUF_I32  ? "i32"
+                                        : "f32");
     }
     return take_number(&array->rest, 8, &array->count);
 }
@@ -286,4 +359,9 @@ int32_t gguf_next_i32(gguf_array *array)
     uint64_t bits = 0;
     take_number(&array->rest, 4, &bits);
     return (int32_t)bits;
+}
+
+float gguf_next_f32(gguf_array *array)
+{
+    return gantry_f32_from_bits((uint32_t)gguf_next_i32(array));
 }

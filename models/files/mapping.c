@@ -95,3 +95,34 @@ bool folder_has(const char *folder, const char *name)
     /* A dangling link counts, so that opening it reports the cause. */
     return path_join(folder, name, path) == GANTRY_OK && lstat(path, &status) == 0;
 }
+
+gantry_status path_inside(const char *folder, span name, char path[PATH_MAX])
+{
+    char entry[NAME_MAX + 1] = "";
+    memcpy(entry, name.data, name.size < NAME_MAX ? name.size : NAME_MAX);
+    if (strcspn(entry, "/") != name.size || strspn(entry, ".") == name.size) {
+        return FAIL(GANTRY_ERROR_FILE, "\"%.*s\" is not the name of a file in the model's folder",
+                    SHOW(name));
+    }
+    return path_join(folder, entry, path);
+}
+
+gantry_status folder_resolve(const char *folder, char resolved[PATH_MAX])
+{
+    const char *branch = "refs/main";
+    if (folder_has(folder, "config.json") || !folder_has(folder, branch)) {
+        return path_join(folder, ".", resolved);
+    }
+    char path[PATH_MAX];
+    mapping *file = NULL;
+    TRY(path_join(folder, branch, path));
+    TRY(within(branch, mapping_open(path, &file)));
+    span commit = file->bytes;
+    while (commit.size > 0 && (uint8_t)commit.data[commit.size - 1] <= ' ') {
+        commit.size--;
+    }
+    gantry_status status = path_join(folder, "snapshots", path);
+    status = status == GANTRY_OK ? path_inside(path, commit, resolved) : status;
+    mapping_release(file);
+    return within(branch, status);
+}

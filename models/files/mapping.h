@@ -23,4 +23,12 @@ bool path_is_folder(const char *path);
 gantry_status path_join(const char *folder, const char *name, char path[PATH_MAX]);
 bool folder_has(const char *folder, const char *name);
 
+/* Joins a name that a file gave, which must be that of an entry of the folder itself. The entry may
+ * be a link: those are made by the folder's owner, as in the Hugging Face cache. */
+gantry_status path_inside(const char *folder, span name, char path[PATH_MAX]);
+
+/* The folder that holds a model's files: this one or, for a repository in the Hugging Face cache,
+ * the snapshot of its main branch. */
+gantry_status folder_resolve(const char *folder, char resolved[PATH_MAX]);
+
 #endif

@@ -7,7 +7,7 @@
 typedef struct builder {
     gantry_graph *graph;
     const llama_config *config;
-    const named_tensor *weights; /* of the current layer */
+    const llama *model;
     int64_t layer;
     int64_t context;
     bool all_rows;
@@ -18,19 +18,44 @@ typedef struct builder {
     gantry_value *sines;
 } builder;
 
-static gantry_value *constant(const builder *self, llama_weight weight)
+/* NULL if the model has no such tensor. */
+static gantry_value *constant(const builder *self, llama_weight weight, llama_part part)
 {
-    return gantry_constant(self->graph, self->weights[weight].name, self->weights[weight].tensor);
+    int64_t layer = weight < LLAMA_ATTENTION_NORM ? 0 : self->layer;
+    const named_tensor *found = &self->model->layers[layer][weight][part];
+    return found->tensor != NULL ? gantry_constant(self->graph, found->name, found->tensor) : NULL;
 }
 
 static gantry_value *project(const builder *self, gantry_value *x, llama_weight weight)
 {
-    return gantry_linear(self->graph, x, constant(self, weight));
+    x = gantry_linear(self->graph, x, constant(self, weight, LLAMA_WEIGHT));
+    gantry_value *bias = constant(self, weight, LLAMA_BIAS);
+    return bias != NULL ? gantry_binary(self->graph, GANTRY_OP_ADD, x, bias) : x;
 }
 
+/* Does nothing if the model has no such norm. */
 static gantry_value *normalize(const builder *self, gantry_value *x, llama_weight weight)
 {
-    return gantry_rms_norm(self->graph, x, constant(self, weight), self->config->epsilon);
+    gantry_value *scale = constant(self, weight, LLAMA_WEIGHT);
+    return scale != NULL ? gantry_rms_norm(self->graph, x, scale, self->config->epsilon) : x;
+}
+
+/* In radians a position. */
+static double frequency_of(const llama *model, int64_t pair)
+{
+    const llama_config *config = &model->config;
+    const rope_scaling *scaling = &config->scaling;
+    const gantry_tensor *divisors = model->layers[0][LLAMA_ROPE_DIVISORS][LLAMA_WEIGHT].tensor;
+    double frequency = pow(config->rope_base, -2 * (double)pair / (double)config->rope_size);
+    if (divisors != NULL) {
+        return frequency / ((const float *)gantry_tensor_describe(divisors)->data)[pair];
+    }
+    if (scaling->factor == 0) {
+        return frequency;
+    }
+    double turns = frequency * scaling->context / (2 * M_PI);
+    double kept = fmin(fmax((turns - scaling->low) / (scaling->high - scaling->low), 0), 1);
+    return frequency * (kept + (1 - kept) / scaling->factor);
 }
 
 /* Angles are counted in 2^-32 turns, so that i32 products wrap around at a whole turn. At position
@@ -45,7 +70,7 @@ static gantry_status build_angles(builder *self)
         return FAIL_MEMORY("RoPE's frequencies");
     }
     for (int64_t i = 0; i < pairs; i++) {
-        steps[i] = (int32_t)lround(pow(self->config->rope_base, -(double)i / (double)pairs) / unit);
+        steps[i] = (int32_t)(uint32_t)llround(frequency_of(self->model, i) / unit);
     }
     gantry_value *step = gantry_array(graph, GANTRY_I32, 1, &pairs, steps);
     free(steps);
@@ -88,10 +113,13 @@ static gantry_value *attend(const builder *self, gantry_value *x)
     gantry_value *queries = project_heads(self, normal, LLAMA_QUERY);
     gantry_value *keys = project_heads(self, normal, LLAMA_KEY);
     gantry_value *values = project_heads(self, normal, LLAMA_VALUE);
-    queries = rotate(self, queries);
-    keys = remember(self, "keys", rotate(self, keys));
     values = remember(self, "values", values);
+    queries = rotate(self, normalize(self, queries, LLAMA_QUERY_NORM));
+    keys = remember(self, "keys", rotate(self, normalize(self, keys, LLAMA_KEY_NORM)));
     gantry_attention_options options = {.struct_size = sizeof options, .causal = true};
+    if (!self->config->sees_all[self->layer] && self->config->window < self->context) {
+        options.window = self->config->window;
+    }
     gantry_value *mixed = gantry_attention(self->graph, queries, keys, values, &options);
     int64_t shape[] = {self->batch, self->config->heads * self->config->head_size};
     return gantry_reshape(self->graph, mixed, 2, shape);
@@ -125,7 +153,7 @@ gantry_status llama_build(const llama *self, int64_t batch, int64_t context, boo
 {
     builder build = {.graph = graph,
                      .config = &self->config,
-                     .weights = self->weights[0],
+                     .model = self,
                      .context = context,
                      .all_rows = all_rows};
     build.batch = gantry_size(graph, "batch", batch, GANTRY_SIZE_SPECIALIZING);
@@ -134,18 +162,16 @@ gantry_status llama_build(const llama *self, int64_t batch, int64_t context, boo
     build.positions = gantry_input(graph, "positions", GANTRY_I32, 1, &build.batch);
     TRY(build_angles(&build));
 
-    gantry_value *embedding = constant(&build, LLAMA_EMBEDDING);
+    gantry_value *embedding = constant(&build, LLAMA_EMBEDDING, LLAMA_WEIGHT);
     gantry_value *x = gantry_gather(graph, embedding, tokens, 0);
     if (gantry_value_dtype(x) != GANTRY_F32) {
         x = gantry_cast(graph, x, GANTRY_F32);
     }
     for (; build.layer < self->config.layers; build.layer++) {
-        build.weights = self->weights[build.layer];
         x = build_layer(&build, x);
     }
-    build.weights = self->weights[0];
     x = normalize(&build, x, LLAMA_OUTPUT_NORM);
-    bool tied = build.weights[LLAMA_OUTPUT].tensor == NULL;
-    x = gantry_linear(graph, x, tied ? embedding : constant(&build, LLAMA_OUTPUT));
+    gantry_value *output = constant(&build, LLAMA_OUTPUT, LLAMA_WEIGHT);
+    x = gantry_linear(graph, x, output != NULL ? output : embedding);
     return gantry_output(graph, "logits", x);
 }

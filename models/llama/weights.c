@@ -5,19 +5,30 @@
 
 static const char *const layer_prefixes[LLAMA_FORMATS] = {"blk", "model.layers"};
 
-static const char *const weight_names[LLAMA_WEIGHTS][LLAMA_FORMATS] = {
-    [LLAMA_EMBEDDING] = {"token_embd", "model.embed_tokens"},
-    [LLAMA_OUTPUT_NORM] = {"output_norm", "model.norm"},
-    [LLAMA_OUTPUT] = {"output", "lm_head"},
-    [LLAMA_ATTENTION_NORM] = {"attn_norm", "input_layernorm"},
-    [LLAMA_QUERY] = {"attn_q", "self_attn.q_proj"},
-    [LLAMA_KEY] = {"attn_k", "self_attn.k_proj"},
-    [LLAMA_VALUE] = {"attn_v", "self_attn.v_proj"},
-    [LLAMA_ATTENTION_OUTPUT] = {"attn_output", "self_attn.o_proj"},
-    [LLAMA_FEED_NORM] = {"ffn_norm", "post_attention_layernorm"},
-    [LLAMA_GATE] = {"ffn_gate", "mlp.gate_proj"},
-    [LLAMA_UP] = {"ffn_up", "mlp.up_proj"},
-    [LLAMA_DOWN] = {"ffn_down", "mlp.down_proj"},
+static const char *const part_names[LLAMA_PARTS] = {"weight", "bias"};
+
+typedef enum extent { NONE, WIDTH, HIDDEN, QUERIES, KEYS, HEAD, PAIRS, VOCABULARY } extent;
+
+/* A bias has as many elements as its weight has rows. */
+static const struct {
+    const char *names[LLAMA_FORMATS];
+    extent rows, columns;
+} weights[LLAMA_WEIGHTS] = {
+    [LLAMA_EMBEDDING] = {{"token_embd", "model.embed_tokens"}, VOCABULARY, WIDTH},
+    [LLAMA_OUTPUT_NORM] = {{"output_norm", "model.norm"}, WIDTH, NONE},
+    [LLAMA_OUTPUT] = {{"output", "lm_head"}, VOCABULARY, WIDTH},
+    [LLAMA_ROPE_DIVISORS] = {{"rope_freqs", NULL}, PAIRS, NONE},
+    [LLAMA_ATTENTION_NORM] = {{"attn_norm", "input_layernorm"}, WIDTH, NONE},
+    [LLAMA_QUERY] = {{"attn_q", "self_attn.q_proj"}, QUERIES, WIDTH},
+    [LLAMA_KEY] = {{"attn_k", "self_attn.k_proj"}, KEYS, WIDTH},
+    [LLAMA_VALUE] = {{"attn_v", "self_attn.v_proj"}, KEYS, WIDTH},
+    [LLAMA_QUERY_NORM] = {{"attn_q_norm", "self_attn.q_norm"}, HEAD, NONE},
+    [LLAMA_KEY_NORM] = {{"attn_k_norm", "self_attn.k_norm"}, HEAD, NONE},
+    [LLAMA_ATTENTION_OUTPUT] = {{"attn_output", "self_attn.o_proj"}, WIDTH, QUERIES},
+    [LLAMA_FEED_NORM] = {{"ffn_norm", "post_attention_layernorm"}, WIDTH, NONE},
+    [LLAMA_GATE] = {{"ffn_gate", "mlp.gate_proj"}, HIDDEN, WIDTH},
+    [LLAMA_UP] = {{"ffn_up", "mlp.up_proj"}, HIDDEN, WIDTH},
+    [LLAMA_DOWN] = {{"ffn_down", "mlp.down_proj"}, WIDTH, HIDDEN},
 };
 
 typedef struct weight_shape {
@@ -25,27 +36,18 @@ typedef struct weight_shape {
     int64_t shape[2];
 } weight_shape;
 
-static weight_shape expected_shape(const llama_config *config, llama_weight weight)
+static weight_shape expected_shape(const llama_config *config, llama_weight weight, llama_part part)
 {
-    switch (weight) {
-    case LLAMA_EMBEDDING:
-    case LLAMA_OUTPUT:
-        return (weight_shape){2, {config->vocabulary, config->width}};
-    case LLAMA_QUERY:
-        return (weight_shape){2, {config->heads * config->head_size, config->width}};
-    case LLAMA_KEY:
-    case LLAMA_VALUE:
-        return (weight_shape){2, {config->key_heads * config->head_size, config->width}};
-    case LLAMA_ATTENTION_OUTPUT:
-        return (weight_shape){2, {config->width, config->heads * config->head_size}};
-    case LLAMA_GATE:
-    case LLAMA_UP:
-        return (weight_shape){2, {config->hidden, config->width}};
-    case LLAMA_DOWN:
-        return (weight_shape){2, {config->width, config->hidden}};
-    default:
-        return (weight_shape){1, {config->width}};
-    }
+    const int64_t extents[] = {[WIDTH] = config->width,
+                               [HIDDEN] = config->hidden,
+                               [QUERIES] = config->heads * config->head_size,
+                               [KEYS] = config->key_heads * config->head_size,
+                               [HEAD] = config->head_size,
+                               [PAIRS] = config->rope_size / 2,
+                               [VOCABULARY] = config->vocabulary};
+    extent columns = part == LLAMA_WEIGHT ? weights[weight].columns : NONE;
+    return (weight_shape){columns != NONE ? 2 : 1,
+                          {extents[weights[weight].rows], extents[columns]}};
 }
 
 typedef struct shape_text {
@@ -81,28 +83,32 @@ static gantry_status check_weight(const stored_tensor *stored, weight_shape expe
     return GANTRY_OK;
 }
 
-static gantry_status take_weight(llama *self, llama_format format, archive *tensors, int64_t layer,
-                                 llama_weight weight)
+static gantry_status take_tensor(llama *self, llama_format format, archive *tensors, int64_t layer,
+                                 llama_weight weight, llama_part part)
 {
     char name[MAX_TENSOR_NAME + 1];
+    uint32_t bit = LLAMA_BIT(weight, part);
+    if (((self->config.required | self->config.optional) & bit) == 0) {
+        return GANTRY_OK;
+    }
     if (weight < LLAMA_ATTENTION_NORM) {
-        snprintf(name, sizeof name, "%s.weight", weight_names[weight][format]);
+        snprintf(name, sizeof name, "%s.%s", weights[weight].names[format], part_names[part]);
     } else {
-        snprintf(name, sizeof name, "%s.%" PRId64 ".%s.weight", layer_prefixes[format], layer,
-                 weight_names[weight][format]);
+        snprintf(name, sizeof name, "%s.%" PRId64 ".%s.%s", layer_prefixes[format], layer,
+                 weights[weight].names[format], part_names[part]);
     }
     const stored_tensor *stored = archive_take(tensors, name);
     if (stored == NULL) {
-        bool tied = weight == LLAMA_OUTPUT && self->config.may_tie;
-        return tied ? GANTRY_OK : FAIL(GANTRY_ERROR_FILE, "tensor %s is missing", name);
+        bool required = (self->config.required & bit) != 0;
+        return required ? FAIL(GANTRY_ERROR_FILE, "tensor %s is missing", name) : GANTRY_OK;
     }
     if (self->config.vocabulary == 0) {
         int64_t rows = stored->shape[0];
         self->config.vocabulary = rows < 1 ? 1 : rows > MAX_VOCABULARY ? MAX_VOCABULARY : rows;
     }
-    TRY(check_weight(stored, expected_shape(&self->config, weight)));
+    TRY(check_weight(stored, expected_shape(&self->config, weight, part)));
     self->layer_parameters += weight >= LLAMA_ATTENTION_NORM ? stored->count : 0;
-    named_tensor *slot = &self->weights[layer][weight];
+    named_tensor *slot = &self->layers[layer][weight][part];
     slot->name = stored->name;
     if (stored->rank == 1 && stored->dtype != GANTRY_F32) {
         return archive_decode(tensors, stored, &slot->tensor);
@@ -110,16 +116,32 @@ static gantry_status take_weight(llama *self, llama_format format, archive *tens
     return archive_tensor(tensors, stored, &slot->tensor);
 }
 
-static gantry_status refuse_others(const archive *tensors)
+static gantry_status refuse_others(const llama_config *config, const archive *tensors)
 {
     for (size_t i = 0; i < tensors->count; i++) {
         const char *name = tensors->tensors[i].name;
         /* Older checkpoints store these frequencies, which transformers computes anew. */
         if (!tensors->tensors[i].taken && strstr(name, "rotary_emb.inv_freq") == NULL) {
             return FAIL(GANTRY_ERROR_UNSUPPORTED,
-                        "tensor %s is unsupported (supported: the weights of the stated layers of "
-                        "a Llama without biases, experts or RoPE scaling)",
-                        name);
+                        "tensor %s is unsupported (supported: those that the settings of this %s "
+                        "call for, in %" PRId64 " layers)",
+                        name, config->architecture, config->layers);
+        }
+    }
+    return GANTRY_OK;
+}
+
+static gantry_status check_divisors(const named_tensor *divisors)
+{
+    if (divisors->tensor == NULL) {
+        return GANTRY_OK;
+    }
+    const gantry_tensor_info *info = gantry_tensor_describe(divisors->tensor);
+    const float *values = info->data;
+    for (int64_t i = 0; i < info->shape[0]; i++) {
+        if (!(values[i] >= MIN_ROPE_DIVISOR)) {
+            return FAIL(GANTRY_ERROR_FILE, "%s holds %g; the least is %g", divisors->name,
+                        values[i], MIN_ROPE_DIVISOR);
         }
     }
     return GANTRY_OK;
@@ -127,25 +149,28 @@ static gantry_status refuse_others(const archive *tensors)
 
 gantry_status llama_take_weights(llama *self, llama_format format, archive *tensors)
 {
-    self->weights = calloc((size_t)self->config.layers, sizeof *self->weights);
-    if (self->weights == NULL) {
+    self->layers = calloc((size_t)self->config.layers, sizeof *self->layers);
+    if (self->layers == NULL) {
         return FAIL_MEMORY("the list of weights");
     }
     for (int64_t layer = 0; layer < self->config.layers; layer++) {
         llama_weight first = layer == 0 ? LLAMA_EMBEDDING : LLAMA_ATTENTION_NORM;
         for (llama_weight weight = first; weight < LLAMA_WEIGHTS; weight++) {
-            TRY(take_weight(self, format, tensors, layer, weight));
+            TRY(take_tensor(self, format, tensors, layer, weight, LLAMA_WEIGHT));
+            TRY(take_tensor(self, format, tensors, layer, weight, LLAMA_BIAS));
         }
     }
-    return refuse_others(tensors);
+    TRY(check_divisors(&self->layers[0][LLAMA_ROPE_DIVISORS][LLAMA_WEIGHT]));
+    return refuse_others(&self->config, tensors);
 }
 
 void llama_close(llama *self)
 {
-    for (int64_t layer = 0; self->weights != NULL && layer < self->config.layers; layer++) {
+    for (int64_t layer = 0; self->layers != NULL && layer < self->config.layers; layer++) {
         for (int weight = 0; weight < LLAMA_WEIGHTS; weight++) {
-            gantry_release(self->weights[layer][weight].tensor);
+            gantry_release(self->layers[layer][weight][LLAMA_WEIGHT].tensor);
+            gantry_release(self->layers[layer][weight][LLAMA_BIAS].tensor);
         }
     }
-    free(self->weights);
+    free(self->layers);
 }

@@ -7,6 +7,8 @@
 
 struct gantry_decoder {
     gantry_tokenizer *tokenizer;
+    bool started;
+    bool drops_space; /* the one that encoding put at the start of a text */
     size_t waiting_size;
     char waiting[MAX_WAITING];
     char text[3 * MAX_WAITING + 1];
@@ -35,16 +37,39 @@ void gantry_decoder_release(gantry_decoder *decoder)
     }
 }
 
+static size_t write_token(const gantry_tokenizer *tokenizer, int32_t token, char *bytes)
+{
+    span text = token_text(tokenizer, token);
+    uint16_t flags = tokenizer->tokens.items[token].flags;
+    if ((flags & TOKEN_SPECIAL) != 0) {
+        return 0;
+    }
+    if ((flags & TOKEN_BYTE) != 0) {
+        *bytes = (char)strtol(text.data + strlen("<"), NULL, 16);
+        return 1;
+    }
+    if (tokenizer->pieces) {
+        return unmark_spaces(text, bytes);
+    }
+    if (flags == 0) {
+        return unspell(text, bytes);
+    }
+    memcpy(bytes, text.data, text.size);
+    return text.size;
+}
+
 static void add_bytes(gantry_decoder *self, int32_t token)
 {
-    span text = token_text(self->tokenizer, token);
-    uint16_t flags = self->tokenizer->tokens.items[token].flags;
-    if (flags == 0) {
-        self->waiting_size += unspell(text, self->waiting + self->waiting_size);
-    } else if ((flags & TOKEN_SPECIAL) == 0) {
-        memcpy(self->waiting + self->waiting_size, text.data, text.size);
-        self->waiting_size += text.size;
+    const gantry_tokenizer *tokenizer = self->tokenizer;
+    char *end = self->waiting + self->waiting_size;
+    size_t size = write_token(tokenizer, token, end);
+    if (self->drops_space && size > 0 && *end == ' ') {
+        memmove(end, end + 1, --size);
     }
+    self->waiting_size += size;
+    self->drops_space = !self->started && tokenizer->prefix != PREFIX_NEVER &&
+                        tokenizer->before.count > 0 && token == tokenizer->before.tokens[0];
+    self->started = true;
 }
 
 static size_t take_characters(gantry_decoder *self, bool flush)
@@ -78,5 +103,8 @@ gantry_status gantry_decoder_add(gantry_decoder *decoder, int32_t token, const c
     }
     *bytes = take_characters(decoder, token == GANTRY_DECODER_FLUSH);
     *text = decoder->text;
+    if (token == GANTRY_DECODER_FLUSH) {
+        decoder->started = decoder->drops_space = false;
+    }
     return GANTRY_OK;
 }

@@ -1,9 +1,9 @@
-/* Cuts text at added tokens, then at invalid UTF-8, then by each pattern; what is left are words.
- */
+/* Cuts text at added tokens, normalizes what lies between, and cuts that at the late tokens, at
+ * invalid UTF-8 and by each pattern; what is left are words. */
 #include "models/text/letters.h"
 #include "models/text/merge.h"
 
-#define MAX_INPUT_BYTES ((size_t)1 << 30)
+#define MAX_INPUT_BYTES ((size_t)1 << 29) /* normalizing may triple it, and positions are i32 */
 
 typedef struct encoder {
     const gantry_tokenizer *tokenizer;
@@ -11,6 +11,8 @@ typedef struct encoder {
     pcre2_match_data *match;
     pcre2_match_context *limits;
     merger words;
+    text_buffer normalized;
+    text_buffer marked;
     ARRAY_OF(int32_t) tokens;
 } encoder;
 
@@ -32,11 +34,26 @@ static gantry_status encode_word(encoder *self, span word)
     return GANTRY_OK;
 }
 
+/* SentencePiece merges within a whole text, which is quicker in the parts that nothing can join. */
+static gantry_status encode_parts(encoder *self, span text)
+{
+    const uint8_t *bytes = (const uint8_t *)text.data;
+    size_t start = 0;
+    for (size_t at = 1; at < text.size; at++) {
+        if (!may_join(self->tokenizer, bytes[at - 1], bytes[at]) &&
+            !utf8_continues(text.data[at])) {
+            TRY(encode_word(self, (span){text.data + start, at - start}));
+            start = at;
+        }
+    }
+    return encode_word(self, span_from(text, start));
+}
+
 /* No pattern matches an empty text. */
 static gantry_status encode_valid(encoder *self, span text, size_t pattern)
 {
     if (text.size > 0 && pattern == self->tokenizer->pattern_count) {
-        return encode_word(self, text);
+        return self->tokenizer->pieces ? encode_parts(self, text) : encode_word(self, text);
     }
     while (text.size > 0) {
         int result = pcre2_match(self->tokenizer->patterns[pattern], (PCRE2_SPTR)text.data,
@@ -88,24 +105,47 @@ static size_t match_added(const table *trie, uint64_t node, span text, int32_t *
     return longest;
 }
 
-static gantry_status encode_added(encoder *self, span text, uint64_t root)
+static gantry_status encode_added(encoder *self, span text, bool late, bool first);
+
+/* `first` says that this starts the whole text. */
+static gantry_status encode_between(encoder *self, span text, bool late, bool first)
 {
     const gantry_tokenizer *tokenizer = self->tokenizer;
-    if (root > 1) {
-        return encode_plain(self, text);
+    if (!late) {
+        TRY(tokenizer_normalize(tokenizer, first, &text, &self->normalized));
+        return encode_added(self, text, true, first);
     }
+    if (tokenizer->marks_late) {
+        bool spaced = span_starts_with(text, " ") || span_starts_with(text, SPACE_MARK);
+        TRY(mark_spaces(&text, !spaced && wants_prefix(tokenizer, first), &self->marked));
+    }
+    return encode_plain(self, text);
+}
+
+static gantry_status encode_added(encoder *self, span text, bool late, bool first)
+{
+    const gantry_tokenizer *tokenizer = self->tokenizer;
+    int ignored = (self->flags & GANTRY_ENCODE_LITERAL) != 0 ? TOKEN_SPECIAL : 0;
     size_t start = 0;
-    for (size_t at = 0, size = 0; at<text.size; at += size> 0 ? size : 1) {
+    for (size_t at = 0; at < text.size;) {
         int32_t token = NO_TOKEN;
-        size = match_added(&tokenizer->added, root, span_from(text, at), &token);
-        if (size > 0 && ((self->flags & GANTRY_ENCODE_LITERAL) == 0 ||
-                         (tokenizer->tokens.items[token].flags & TOKEN_SPECIAL) == 0)) {
-            TRY(encode_added(self, (span){text.data + start, at - start}, root + 1));
-            TRY(emit(self, &token, 1));
-            start = at + size;
+        size_t size = tokenizer->starts_added[late][(uint8_t)text.data[at]]
+                          ? match_added(&tokenizer->added, late, span_from(text, at), &token)
+                          : 0;
+        int flags = size > 0 ? tokenizer->tokens.items[token].flags : 0;
+        if (size == 0 || (flags & ignored) != 0) {
+            at += size > 0 ? size : 1;
+            continue;
         }
+        span before = {text.data + start, at - start};
+        before.size -= (flags & TOKEN_STRIPS_LEFT) != 0 ? trailing_space(before) : 0;
+        TRY(encode_between(self, before, late, first && start == 0));
+        TRY(emit(self, &token, 1));
+        at += size;
+        at += (flags & TOKEN_STRIPS_RIGHT) != 0 ? leading_space(span_from(text, at)) : 0;
+        start = at;
     }
-    return encode_added(self, span_from(text, start), root + 1);
+    return encode_between(self, span_from(text, start), late, first && start == 0);
 }
 
 static gantry_status encode_all(encoder *self, span text)
@@ -118,7 +158,7 @@ static gantry_status encode_all(encoder *self, span text)
     /* The patterns take linear time, but one long run of spaces could pass the default limit. */
     pcre2_set_match_limit(self->limits, UINT32_MAX);
     TRY(emit(self, tokenizer->before.tokens, framed ? tokenizer->before.count : 0));
-    TRY(encode_added(self, text, 0));
+    TRY(encode_added(self, text, false, true));
     return emit(self, tokenizer->after.tokens, framed ? tokenizer->after.count : 0);
 }
 
@@ -143,6 +183,8 @@ gantry_status gantry_tokenizer_encode(const gantry_tokenizer *tokenizer, const c
     pcre2_match_data_free(self.match);
     pcre2_match_context_free(self.limits);
     merger_free(&self.words);
+    free(self.normalized.items);
+    free(self.marked.items);
     if (status != GANTRY_OK) {
         free(self.tokens.items);
         return status;

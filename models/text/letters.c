@@ -1,12 +1,11 @@
 #include "models/text/letters.h"
 
-utf8_state utf8_measure(span text, size_t *size)
+utf8_state utf8_measure_long(span text, size_t *size)
 {
     const uint8_t *bytes = (const uint8_t *)text.data;
     uint8_t lead = bytes[0];
-    *size = 1;
     if (lead < 0xc2 || lead > 0xf4) {
-        return lead < 0x80 ? UTF8_VALID : UTF8_INVALID;
+        return UTF8_INVALID;
     }
     /* The second byte's range rules out long forms, surrogates and all past U+10FFFF. */
     int least = lead == 0xe0 ? 0xa0 : lead == 0xf0 ? 0x90 : 0x80;

@@ -2,6 +2,8 @@
 
 #include "models/text/letters.h"
 
+#include <unistr.h>
+
 #define NOWHERE (-1)
 
 static void push(merger *self, uint64_t entry)
@@ -95,6 +97,49 @@ static int32_t find_whole(const gantry_tokenizer *tokenizer, span word)
     return token != NO_TOKEN && tokenizer->tokens.items[token].flags == 0 ? token : NO_TOKEN;
 }
 
+/* As in Hugging Face's tokenizers, a byte that the vocabulary lacks is left out. */
+static size_t read_bytes(const gantry_tokenizer *tokenizer, span word, int32_t *symbols)
+{
+    for (size_t i = 0; i < word.size; i++) {
+        symbols[i] = tokenizer->byte_tokens[(uint8_t)word.data[i]];
+    }
+    return close_gaps(symbols, word.size);
+}
+
+static size_t read_characters(const gantry_tokenizer *tokenizer, span word, int32_t *symbols)
+{
+    size_t count = 0;
+    for (size_t size = 0; word.size > 0; word = span_from(word, size)) {
+        if (utf8_measure(word, &size) == UTF8_VALID) {
+            symbols[count++] = piece_symbol(tokenizer, (span){word.data, size});
+        } else {
+            count += read_bytes(tokenizer, (span){word.data, size}, symbols + count);
+        }
+    }
+    return count;
+}
+
+/* Spells in bytes the characters that have no token, working from the end of the room. */
+static size_t fall_back(const gantry_tokenizer *tokenizer, int32_t *tokens, size_t count,
+                        size_t room)
+{
+    size_t start = room;
+    while (count > 0) {
+        int32_t symbol = tokens[--count];
+        if (symbol < LETTER_SYMBOLS) {
+            tokens[--start] = symbol;
+            continue;
+        }
+        uint8_t bytes[4];
+        for (int i = u8_uctomb(bytes, (ucs4_t)(symbol - LETTER_SYMBOLS), sizeof bytes); i > 0;
+             i--) {
+            tokens[--start] = tokenizer->byte_tokens[bytes[i - 1]];
+        }
+    }
+    memmove(tokens, tokens + start, (room - start) * sizeof *tokens);
+    return room - start;
+}
+
 gantry_status merge_word(merger *self, const gantry_tokenizer *tokenizer, span word,
                          int32_t *tokens, size_t *count)
 {
@@ -103,15 +148,14 @@ gantry_status merge_word(merger *self, const gantry_tokenizer *tokenizer, span w
         *count = 1;
         return GANTRY_OK;
     }
-    TRY(ARRAY_RESERVE(self->links, word.size));
-    TRY(ARRAY_RESERVE(self->heap, 2 * word.size)); /* a merge takes one entry and offers two */
-    for (size_t i = 0; i < word.size; i++) {
-        tokens[i] = tokenizer->byte_tokens[(uint8_t)word.data[i]];
+    size_t symbols = (tokenizer->pieces ? read_characters : read_bytes)(tokenizer, word, tokens);
+    TRY(ARRAY_RESERVE(self->links, symbols));
+    TRY(ARRAY_RESERVE(self->heap, 2 * symbols)); /* a merge takes one entry and offers two */
+    merge_all(self, &tokenizer->merges, tokens, (int32_t)symbols);
+    *count = close_gaps(tokens, symbols);
+    if (tokenizer->pieces) {
+        *count = fall_back(tokenizer, tokens, *count, word.size);
     }
-    /* As in Hugging Face's tokenizers, a byte that the vocabulary lacks is left out. */
-    size_t known = close_gaps(tokens, word.size);
-    merge_all(self, &tokenizer->merges, tokens, (int32_t)known);
-    *count = close_gaps(tokens, known);
     return GANTRY_OK;
 }
 

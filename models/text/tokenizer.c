@@ -13,13 +13,21 @@
 #define WHITE "\\t-\\r\\x{85}\\p{Z}"
 #define SPACES "[" WHITE "]+(?![^" WHITE "])|[" WHITE "]+"
 #define SYMBOLS " ?[^" WHITE "\\p{L}\\p{N}]+"
+#define LINES "[" WHITE "]*[\\r\\n]+|" SPACES
+#define LEAD "[^\\r\\n\\p{L}\\p{N}]?"
+#define WORDS "'(?i:[stmd]|re|ve|ll)|" LEAD "\\p{L}+|"
+#define UPPER "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]"
+#define LOWER "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]"
 
 static const char *const pattern_sources[] = {
     [SPLIT_DIGIT] = "\\p{N}",
     [SPLIT_NUMBER] = "\\p{N}+",
     [SPLIT_GPT2] = "'(?:[stmd]|re|ve|ll)| ?\\p{L}+| ?\\p{N}+|" SYMBOLS "|" SPACES,
-    [SPLIT_LLAMA3] = "'(?i:[stmd]|re|ve|ll)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|\\p{N}{1,3}|" SYMBOLS
-                     "[\\r\\n]*|[" WHITE "]*[\\r\\n]+|" SPACES,
+    [SPLIT_LLAMA3] = WORDS "\\p{N}{1,3}|" SYMBOLS "[\\r\\n]*|" LINES,
+    [SPLIT_QWEN2] = WORDS "\\p{N}|" SYMBOLS "[\\r\\n]*|" LINES,
+    [SPLIT_TEKKEN] =
+        LEAD UPPER "*" LOWER "+|" LEAD UPPER "+" LOWER "*|\\p{N}|" SYMBOLS "[\\r\\n/]*|" LINES,
+    [SPLIT_MARK] = SPACE_MARK "[^" SPACE_MARK "]*",
 };
 
 /* The key under which a spelling is stored, or would be: the first after its hash that fits. */
@@ -83,7 +91,16 @@ static gantry_status store_token(gantry_tokenizer *self, size_t token, span text
     return GANTRY_OK;
 }
 
-gantry_status tokenizer_define(gantry_tokenizer *self, int64_t token, span text, uint16_t flags)
+gantry_status tokenizer_normalize(const gantry_tokenizer *self, bool first, span *text,
+                                  text_buffer *buffer)
+{
+    if (self->pieces && !self->marks_late) {
+        return mark_spaces(text, wants_prefix(self, first), buffer);
+    }
+    return self->composes ? compose_text(text, buffer) : GANTRY_OK;
+}
+
+static gantry_status enter_token(gantry_tokenizer *self, int64_t token, span text, uint16_t flags)
 {
     if (token >= MAX_VOCABULARY || text.size > MAX_TOKEN_BYTES ||
         self->text.count > MAX_TEXT_BYTES) {
@@ -92,18 +109,39 @@ gantry_status tokenizer_define(gantry_tokenizer *self, int64_t token, span text,
                     " is past the limit of %d tokens, %d bytes each and %zu in all",
                     token, MAX_VOCABULARY, MAX_TOKEN_BYTES, MAX_TEXT_BYTES);
     }
+    TRY(store_token(self, (size_t)token, text, flags));
+    if ((flags & TOKEN_ADDED) != 0 && text.size > 0) {
+        bool late = (flags & TOKEN_LATE) != 0;
+        self->starts_added[late][(uint8_t)text.data[0]] = true;
+        TRY(add_to_trie(&self->added, late, text, (int32_t)token));
+    }
+    int32_t earlier = NO_TOKEN;
+    uint64_t key = word_key(self, text, &earlier);
+    return earlier == NO_TOKEN ? table_put(&self->words, key, (uint64_t)token + 1) : GANTRY_OK;
+}
+
+gantry_status tokenizer_define(gantry_tokenizer *self, int64_t token, span text, uint16_t flags)
+{
     if ((size_t)token < self->tokens.count && self->tokens.items[token].size > 0 &&
         tokenizer_find(self, text) != token) {
         return FAIL(GANTRY_ERROR_FILE, "token %" PRId64 " is both \"%.*s\" and \"%.*s\"", token,
                     SHOW(token_text(self, (int32_t)token)), SHOW(text));
     }
-    TRY(store_token(self, (size_t)token, text, flags));
-    if ((flags & TOKEN_ADDED) != 0) {
-        TRY(add_to_trie(&self->added, (flags & TOKEN_LATE) != 0, text, (int32_t)token));
-    }
-    int32_t earlier = NO_TOKEN;
-    uint64_t key = word_key(self, text, &earlier);
-    return earlier == NO_TOKEN ? table_put(&self->words, key, (uint64_t)token + 1) : GANTRY_OK;
+    text_buffer buffer = {0};
+    gantry_status status = (flags & TOKEN_NORMALIZED) != 0
+                               ? tokenizer_normalize(self, true, &text, &buffer)
+                               : GANTRY_OK;
+    status = status == GANTRY_OK ? enter_token(self, token, text, flags) : status;
+    free(buffer.items);
+    return status;
+}
+
+gantry_status tokenizer_join(gantry_tokenizer *self, uint64_t rank, int32_t left, int32_t right,
+                             int32_t result, size_t cut)
+{
+    const uint8_t *after = (const uint8_t *)token_text(self, result).data + cut;
+    self->joins[after[-1]][after[0] / 64] |= UINT64_C(1) << after[0] % 64;
+    return table_put(&self->merges, pair_of((uint64_t)left, right), pair_of(rank + 1, result));
 }
 
 gantry_status tokenizer_add_merge(gantry_tokenizer *self, size_t rank, span left, span right)
@@ -112,7 +150,7 @@ gantry_status tokenizer_add_merge(gantry_tokenizer *self, size_t rank, span left
     int32_t first = tokenizer_find(self, left);
     int32_t second = tokenizer_find(self, right);
     int32_t result = NO_TOKEN;
-    if (first != NO_TOKEN && second != NO_TOKEN) {
+    if (first != NO_TOKEN && second != NO_TOKEN && left.size > 0 && right.size > 0) {
         memcpy(mempcpy(joined, left.data, left.size), right.data, right.size);
         result = tokenizer_find(self, (span){joined, left.size + right.size});
     }
@@ -120,7 +158,12 @@ gantry_status tokenizer_add_merge(gantry_tokenizer *self, size_t rank, span left
         return FAIL(GANTRY_ERROR_FILE, "merge %zu, \"%.*s %.*s\", needs a token that is missing",
                     rank, SHOW(left), SHOW(right));
     }
-    return table_put(&self->merges, pair_of((uint64_t)first, second), pair_of(rank + 1, result));
+    if (self->pieces &&
+        ((self->tokens.items[first].flags | self->tokens.items[second].flags) & TOKEN_BYTE) != 0) {
+        return FAIL(GANTRY_ERROR_UNSUPPORTED,
+                    "merge %zu, of a byte token, is unsupported (supported: merges of text)", rank);
+    }
+    return tokenizer_join(self, rank, first, second, result, left.size);
 }
 
 gantry_status tokenizer_add_merge_line(gantry_tokenizer *self, size_t rank, span line)
@@ -162,16 +205,34 @@ gantry_status tokenizer_add_to_frame(gantry_tokenizer *self, token_frame *frame,
     return GANTRY_OK;
 }
 
+static gantry_status read_folder(gantry_tokenizer *self, const char *given)
+{
+    char folder[PATH_MAX];
+    char path[PATH_MAX];
+    TRY(folder_resolve(given, folder));
+    if (!folder_has(folder, "tokenizer.json") && folder_has(folder, "tokenizer.model")) {
+        TRY(path_join(folder, "tokenizer.model", path));
+        return tokenizer_read_model(self, path, folder);
+    }
+    TRY(path_join(folder, "tokenizer.json", path));
+    return within("tokenizer.json", tokenizer_read_json(self, path));
+}
+
 static gantry_status read_any(gantry_tokenizer *self, const char *path)
 {
+    const char *name = basename(path);
+    const char *suffix = strrchr(name, '.') != NULL ? strrchr(name, '.') : "";
     if (path_is_folder(path)) {
-        char inner[PATH_MAX];
-        TRY(path_join(path, "tokenizer.json", inner));
-        return within("tokenizer.json", tokenizer_read_json(self, inner));
+        return read_folder(self, path);
     }
-    const char *suffix = strrchr(path, '.');
-    bool json = suffix != NULL && strcasecmp(suffix, ".json") == 0;
-    return json ? tokenizer_read_json(self, path) : tokenizer_read_gguf(self, path);
+    if (strcasecmp(suffix, ".json") == 0) {
+        return tokenizer_read_json(self, path);
+    }
+    /* Mistral's are named as tokenizer.model.v3 is. */
+    if (strcasecmp(suffix, ".model") == 0 || strcasestr(name, "tokenizer.model.v") != NULL) {
+        return tokenizer_read_model(self, path, NULL);
+    }
+    return tokenizer_read_gguf(self, path);
 }
 
 gantry_status gantry_tokenizer_open(const char *path, gantry_tokenizer **tokenizer)
@@ -189,7 +250,7 @@ gantry_status gantry_tokenizer_open(const char *path, gantry_tokenizer **tokeniz
         gantry_tokenizer_release(self);
         return within(path, status);
     }
-    for (int byte = 0; byte < 256; byte++) {
+    for (int byte = 0; byte < 256 && !self->pieces; byte++) {
         self->byte_tokens[byte] = tokenizer_find_byte(self, byte);
     }
     *tokenizer = self;

@@ -77,10 +77,81 @@ random_model describe_model(const random_shape *shape, const char *type)
     return model;
 }
 
+void add_vectors(random_model *model, const char *kinds)
+{
+    static const char *const vectors[][3] = {
+        {"qkv", "attn_q", "attn_q.bias"},         {"qkv", "attn_k", "attn_k.bias"},
+        {"qkv", "attn_v", "attn_v.bias"},         {"all", "attn_output", "attn_output.bias"},
+        {"all", "ffn_gate", "ffn_gate.bias"},     {"all", "ffn_up", "ffn_up.bias"},
+        {"all", "ffn_down", "ffn_down.bias"},     {"norms", "attn_q", "attn_q_norm.weight"},
+        {"norms", "attn_q", "attn_k_norm.weight"}};
+    json_int_t heads =
+        json_integer_value(json_object_get(model->metadata, "llama.attention.head_count"));
+    json_int_t layers = json_integer_value(json_object_get(model->metadata, "llama.block_count"));
+    for (int i = 0; i < COUNT_OF(vectors); i++) {
+        for (int layer = 0; layer < layers && strstr(kinds, vectors[i][0]) != NULL; layer++) {
+            char name[64];
+            sprintf(name, "blk.%d.%s.weight", layer, vectors[i][1]);
+            json_int_t size = (json_int_t)random_model_tensor(model, name).rows;
+            size /= strcmp(vectors[i][0], "norms") == 0 ? heads : 1;
+            sprintf(name, "blk.%d.%s", layer, vectors[i][2]);
+            json_object_set_new(model->tensors, name, json_pack("[iiI]", GANTRY_F32, 0, size));
+        }
+    }
+}
+
+static const char *write_gguf_as(const random_model *model, const char *name)
+{
+    const char *family =
+        json_string_value(json_object_get(model->metadata, "general.architecture"));
+    random_model renamed = {json_object(), model->tensors, model->seed};
+    const char *key = NULL;
+    json_t *value = NULL;
+    json_object_foreach(model->metadata, key, value)
+    {
+        char full[128];
+        bool own = family != NULL && strncmp(key, "llama.", 6) == 0;
+        snprintf(full, sizeof full, "%s%s", own ? family : "", key + (own ? 5 : 0));
+        json_object_set(renamed.metadata, full, value);
+    }
+    const char *path = test_path(name);
+    ck_assert_ok(random_model_write(&renamed, path, NULL));
+    json_decref(renamed.metadata);
+    return path;
+}
+
 const char *write_gguf(const random_model *model)
 {
-    const char *path = test_path("model.gguf");
-    ck_assert_ok(random_model_write(model, path, NULL));
+    return write_gguf_as(model, "model.gguf");
+}
+
+static random_model take_part(const random_model *model, int part)
+{
+    random_model result = {part == 0 ? json_deep_copy(model->metadata) : json_object(),
+                           json_object(), model->seed};
+    const char *name = NULL;
+    json_t *value = NULL;
+    int index = 0;
+    json_object_foreach(model->tensors, name, value)
+    {
+        if (index++ % PARTS == part) {
+            json_object_set(result.tensors, name, value);
+        }
+    }
+    return result;
+}
+
+const char *write_gguf_part(const random_model *model, int part, const char *changes)
+{
+    char name[64];
+    random_model some = take_part(model, part);
+    json_object_update_new(some.metadata,
+                           json_pack("{si si si}", "split.no", part, "split.count", PARTS,
+                                     "split.tensors.count", (int)json_object_size(model->tensors)));
+    patch_json(some.metadata, changes);
+    sprintf(name, "a.b-%05d-of-%05d.gguf", part + 1, PARTS);
+    const char *path = write_gguf_as(&some, name);
+    random_model_free(&some);
     return path;
 }
 
@@ -93,6 +164,8 @@ static void folder_name(const char *name, char renamed[128])
                                            {"attn_q.", "self_attn.q_proj."},
                                            {"attn_k.", "self_attn.k_proj."},
                                            {"attn_v.", "self_attn.v_proj."},
+                                           {"attn_q_norm.", "self_attn.q_norm."},
+                                           {"attn_k_norm.", "self_attn.k_norm."},
                                            {"attn_output.", "self_attn.o_proj."},
                                            {"ffn_norm.", "post_attention_layernorm."},
                                            {"ffn_gate.", "mlp.gate_proj."},
@@ -128,7 +201,8 @@ static json_t *add_tensor(const random_tensor *tensor, file_bytes *data)
                      (int)data->size);
 }
 
-static void write_safetensors(const random_model *model, int skew)
+static void write_safetensors(const random_model *model, const char *file_name, int skew,
+                              json_t *index)
 {
     json_t *header = parse_json("{'__metadata__': {'format': 'pt'}}");
     file_bytes data = {0};
@@ -140,10 +214,11 @@ static void write_safetensors(const random_model *model, int skew)
         random_tensor tensor = random_model_tensor(model, name);
         folder_name(name, renamed);
         json_object_set_new(header, renamed, add_tensor(&tensor, &data));
+        json_object_set_new(json_object_get(index, "weight_map"), renamed, json_string(file_name));
     }
     char *text = json_dumps(header, JSON_COMPACT);
     uint64_t length = (strlen(text) + 7) / 8 * 8 + (size_t)skew;
-    FILE *file = fopen(test_path("model.safetensors"), "wb");
+    FILE *file = fopen(test_path(file_name), "wb");
     ck_assert_ptr_nonnull(file);
     fwrite(&length, sizeof length, 1, file);
     fprintf(file, "%-*s", (int)length, text);
@@ -174,7 +249,24 @@ const char *write_folder(const random_model *model, const char *config_changes, 
     }
     patch_json(config, config_changes);
     write_json("config.json", config);
-    write_safetensors(model, skew);
+    write_safetensors(model, "model.safetensors", skew, NULL);
+    return test_folder();
+}
+
+const char *write_shards(const random_model *model, const char *index_changes)
+{
+    json_t *index = parse_json("{'metadata': {'total_size': 1}, 'weight_map': {}}");
+    write_folder(model, "{}", 0);
+    ck_assert_int_eq(remove(test_path("model.safetensors")), 0);
+    for (int part = 0; part < PARTS; part++) {
+        char name[64];
+        random_model some = take_part(model, part);
+        sprintf(name, "model-%d.safetensors", part);
+        write_safetensors(&some, name, 0, index);
+        random_model_free(&some);
+    }
+    patch_json(index, index_changes);
+    write_json("model.safetensors.index.json", index);
     return test_folder();
 }
 

@@ -41,9 +41,20 @@ random_model describe_model(const random_shape *shape, const char *type);
 const char *write_gguf(const random_model *model);
 const char *write_folder(const random_model *model, const char *config_changes, int skew);
 
+/* Adds to each layer the vectors that these name: "qkv" biases, "all" biases, head "norms". */
+void add_vectors(random_model *model, const char *kinds);
+
+/* Every third tensor goes to each part. The first gives the path of that part. */
+#define PARTS 3
+const char *write_gguf_part(const random_model *model, int part, const char *changes);
+const char *write_shards(const random_model *model, const char *index_changes);
+
 gantry_status try_model(const char *path);
 
-/* The logits after the last token. The caller frees them. */
+#define LLAMA3_FACTOR 8
+
+/* The logits after the last token. The caller frees them. A model's keys start with "llama." until
+ * it is written, and test.llama3_context and test.first_sliding_layer say what GGUF cannot. */
 double *reference_logits(const random_model *model, bool interleaved, const int32_t *tokens,
                          size_t count);
 double relative_error(const float *actual, const double *expected, size_t count);

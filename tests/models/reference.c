@@ -9,6 +9,7 @@ typedef struct network {
     const random_model *model;
     bool interleaved;
     size_t width, heads, key_heads, head_size, rope_size;
+    double wavelengths[MAX_WIDTH / 2];
     int layer; /* -1 outside the layers */
 } network;
 
@@ -23,15 +24,21 @@ static double setting(const network *self, const char *key, double fallback)
     return value != NULL ? json_number_value(value) : fallback;
 }
 
-static random_tensor find(const network *self, const char *stem)
+/* One that the model lacks has no columns. */
+static random_tensor find_part(const network *self, const char *stem, const char *part)
 {
     char name[64];
     if (self->layer < 0) {
-        snprintf(name, sizeof name, "%s.weight", stem);
+        snprintf(name, sizeof name, "%s.%s", stem, part);
     } else {
-        snprintf(name, sizeof name, "blk.%d.%s.weight", self->layer, stem);
+        snprintf(name, sizeof name, "blk.%d.%s.%s", self->layer, stem, part);
     }
     return random_model_tensor(self->model, name);
+}
+
+static random_tensor find(const network *self, const char *stem)
+{
+    return find_part(self, stem, "weight");
 }
 
 static void load_row(const random_tensor *tensor, size_t row, float values[MAX_WIDTH])
@@ -46,7 +53,11 @@ static void load_row(const random_tensor *tensor, size_t row, float values[MAX_W
 static size_t add_product(const network *self, const char *stem, const double *x, double *sums)
 {
     random_tensor tensor = find(self, stem);
+    random_tensor bias = find_part(self, stem, "bias");
+    float biases[MAX_WIDTH] = {0};
+    load_row(&bias, 0, biases);
     for (size_t row = 0; row < tensor.rows; row++) {
+        sums[row] += row < bias.columns ? biases[row] : 0;
         float weights[MAX_WIDTH];
         load_row(&tensor, row, weights);
         for (size_t i = 0; i < tensor.columns; i++) {
@@ -62,21 +73,40 @@ static void normalize(const network *self, const char *stem, const double *x, do
     float weights[MAX_WIDTH];
     load_row(&tensor, 0, weights);
     double square = setting(self, "llama.attention.layer_norm_rms_epsilon", NAN);
-    for (size_t i = 0; i < self->width; i++) {
-        square += x[i] * x[i] / (double)self->width;
+    for (size_t i = 0; i < tensor.columns; i++) {
+        square += x[i] * x[i] / (double)tensor.columns;
     }
-    for (size_t i = 0; i < self->width; i++) {
+    for (size_t i = 0; i < tensor.columns; i++) {
         normal[i] = x[i] / sqrt(square) * weights[i];
     }
 }
 
-static void rotate(const network *self, double *x, size_t heads, size_t position)
+/* Llama 3's scaling is stated by wavelengths, with factors of 1 and 4 for the two bounds. */
+static double wavelength_of(const network *self, size_t pair)
+{
+    double base = setting(self, "llama.rope.freq_base", NAN);
+    double wavelength = 2 * M_PI * pow(base, 2.0 * (double)pair / (double)self->rope_size);
+    double context = setting(self, "test.llama3_context", INFINITY);
+    if (wavelength > context) {
+        return wavelength * LLAMA3_FACTOR;
+    }
+    if (wavelength > context / 4) {
+        double smooth = (context / wavelength - 1) / (4 - 1);
+        return wavelength / ((1 - smooth) / LLAMA3_FACTOR + smooth);
+    }
+    float divisors[MAX_WIDTH];
+    random_tensor tensor = random_model_tensor(self->model, "rope_freqs.weight");
+    load_row(&tensor, 0, divisors);
+    return wavelength * (tensor.columns > 0 ? divisors[pair] : 1);
+}
+
+static void rotate(const network *self, const char *norm, double *x, size_t heads, size_t position)
 {
     size_t pairs = self->rope_size / 2;
-    double base = setting(self, "llama.rope.freq_base", NAN);
     for (double *head = x; head < x + heads * self->head_size; head += self->head_size) {
+        normalize(self, norm, head, head);
         for (size_t i = 0; i < pairs; i++) {
-            double angle = (double)position / pow(base, (double)i / (double)pairs);
+            double angle = 2 * M_PI * (double)position / self->wavelengths[i];
             double *a = self->interleaved ? &head[2 * i] : &head[i];
             double *b = self->interleaved ? a + 1 : a + pairs;
             double turned = *a * cos(angle) - *b * sin(angle);
@@ -115,12 +145,15 @@ static void run_layer(const network *self, double *x, cached *cache, size_t posi
     add_product(self, "attn_q", normal, queries);
     add_product(self, "attn_k", normal, cache[position].keys);
     add_product(self, "attn_v", normal, cache[position].values);
-    rotate(self, queries, self->heads, position);
-    rotate(self, cache[position].keys, self->key_heads, position);
+    rotate(self, "attn_q_norm", queries, self->heads, position);
+    rotate(self, "attn_k_norm", cache[position].keys, self->key_heads, position);
+    size_t window = (size_t)setting(self, "llama.attention.sliding_window", 1e9);
+    bool slides = self->layer >= setting(self, "test.first_sliding_layer", 0);
+    size_t seen = slides && window <= position ? window : position + 1;
     for (size_t head = 0; head < self->heads; head++) {
         size_t key_head = head * self->key_heads / self->heads;
-        attend(self, queries + head * self->head_size, cache, key_head * self->head_size,
-               position + 1, mixed + head * self->head_size);
+        attend(self, queries + head * self->head_size, cache + position + 1 - seen,
+               key_head * self->head_size, seen, mixed + head * self->head_size);
     }
     add_product(self, "attn_output", mixed, x);
 
@@ -147,6 +180,9 @@ double *reference_logits(const random_model *model, bool interleaved, const int3
     self.head_size = (size_t)head_size;
     self.key_heads = (size_t)setting(&self, "llama.attention.head_count_kv", heads);
     self.rope_size = (size_t)setting(&self, "llama.rope.dimension_count", head_size);
+    for (size_t pair = 0; pair < self.rope_size / 2; pair++) {
+        self.wavelengths[pair] = wavelength_of(&self, pair);
+    }
     int layers = (int)setting(&self, "llama.block_count", 1);
     random_tensor embedding = find(&self, "token_embd");
     cached *cache = calloc((size_t)layers * count, sizeof *cache);

@@ -101,15 +101,20 @@ START_TEST(every_damaged_byte_gives_a_model_or_a_message)
 END_TEST
 
 static const refusal metadata_refusals[] = {
-    {"{'general.architecture': 'qwen2'}", UNSUPPORTED,
-     "qwen2, which is unsupported (supported: ll"},
+    {"{'general.architecture': 'gemma3'}", UNSUPPORTED,
+     "gemma3, which is unsupported (supported: llama, qwen2, qwen3)"},
+    {"{'general.architecture': 'qwen'}", UNSUPPORTED, "qwen, which"},
+    {"{'general.architecture': 'qwen2'}", FILE_ERROR, "blk.0.attn_q.bias is missing"},
+    {"{'general.architecture': 'qwen3'}", FILE_ERROR, "blk.0.attn_q_norm.weight is missing"},
+    {"{'general.architecture': 'qwen3', 'llama.rope.scaling.type': 'yarn'}", UNSUPPORTED,
+     "qwen3.rope.scaling.type is yarn"},
     {"{'general.architecture': null}", FILE_ERROR, "general.architecture is missing"},
     {"{'llama.rope.scaling.type': 'yarn'}", UNSUPPORTED, "yarn"},
     {"{'llama.rope.scaling.factor': 4.0}", UNSUPPORTED, "factor is 4"},
     {"{'llama.expert_count': 8}", UNSUPPORTED, "expert_count is 8"},
-    {"{'llama.attention.sliding_window': 64}", UNSUPPORTED, "sliding_window"},
+    {"{'llama.attention.sliding_window_pattern': 4}", UNSUPPORTED, "sliding_window_pattern"},
     {"{'llama.attention.causal': false}", UNSUPPORTED, "causal is false"},
-    {"{'split.count': 3}", UNSUPPORTED, "split.count is 3"},
+    {"{'split.count': 3}", FILE_ERROR, "names such as NAME-00002-of-00003.gguf"},
     {"{'llama.block_count': null}", FILE_ERROR, "llama.block_count is missing"},
     {"{'llama.block_count': 4000000000}", FILE_ERROR, "from 1 to 1024"},
     {"{'llama.block_count': '1'}", FILE_ERROR, "block_count is \"1\""},
@@ -137,8 +142,9 @@ START_TEST(bad_metadata_is_named)
 END_TEST
 
 static const refusal tensor_refusals[] = {
-    {"{'rope_freqs.weight': [0, 0, 1]}", UNSUPPORTED, "rope_freqs.weight is unsupported"},
-    {"{'blk.0.attn_q.bias': [0, 0, 4]}", UNSUPPORTED, "bias is unsupported"},
+    {"{'rope_factors_long.weight': [0, 0, 1]}", UNSUPPORTED, "long.weight is unsupported"},
+    {"{'blk.0.attn_norm.bias': [0, 0, 4]}", UNSUPPORTED, "bias is unsupported"},
+    {"{'blk.0.attn_q_norm.weight': [0, 0, 2]}", UNSUPPORTED, "q_norm.weight is unsupported"},
     {"{'blk.1.ffn_norm.weight': [0, 0, 4]}", UNSUPPORTED, ".1."},
     {"{'output_norm.weight': null}", FILE_ERROR, "norm.weight is missing"},
     {"{'blk.0.ffn_up.weight': [0, 4, 2]}", FILE_ERROR, "has shape [4, 2]"},
@@ -202,11 +208,21 @@ END_TEST
 
 static const refusal config_refusals[] = {
     {"{'model_type': 'gpt2'}", UNSUPPORTED, "config.json: model_type is gpt2"},
-    {"{'rope_scaling': {'rope_type': 'llama3'}}", UNSUPPORTED, "llama3"},
+    {"{'rope_scaling': {'rope_type': 'llama3'}}", FILE_ERROR, "rope_scaling: factor is missing"},
+    {"{'rope_scaling': {'factor': 2}}", UNSUPPORTED, "factor is 2"},
+    {"{'rope_scaling': 'linear'}", FILE_ERROR, "not an object"},
+    {"{'rope_parameters': {'full_attention': {}}}", UNSUPPORTED, "full_attention"},
+    {"{'sliding_window': 8}", UNSUPPORTED, "sliding_window is 8"},
+    {"{'model_type': 'mistral', 'sliding_window': 0}", FILE_ERROR, "sliding_window is 0"},
+    {"{'model_type': 'qwen3'}", FILE_ERROR, "call for [256, 4]"},
+    {"{'layer_types': []}", FILE_ERROR, "not a list of 1"},
+    {"{'layer_types': ['sliding_attention']}", FILE_ERROR, "with no window"},
+    {"{'layer_types': ['linear_attention']}", UNSUPPORTED, "linear_attention"},
     {"{'rope_scaling': {'type': 'linear'}}", UNSUPPORTED, "linear"},
-    {"{'rope_parameters': {'rope_type': 'yarn'}}", UNSUPPORTED, "yarn"},
+    {"{'rope_parameters': {'rope_type': 'yarn'}}", UNSUPPORTED,
+     "yarn, which is unsupported (supported: default, llama3)"},
     {"{'hidden_act': 'gelu'}", UNSUPPORTED, "gelu"},
-    {"{'attention_bias': true}", UNSUPPORTED, "attention_bias"},
+    {"{'attention_bias': true}", FILE_ERROR, "q_proj.bias is missing"},
     {"{'quantization_config': {'quant_method': 'awq'}}", UNSUPPORTED, "awq"},
     {"{'hidden_size': 4.5}", FILE_ERROR, "hidden_size is 4.5"},
     {"{'hidden_size': 1e300}", FILE_ERROR, "hidden_size"},
@@ -250,6 +266,75 @@ START_TEST(bad_safetensors_headers_are_named)
 }
 END_TEST
 
+static const refusal part_refusals[] = {
+    {NULL, FILE_ERROR, "a.b-00003-of-00003.gguf: No such file"},
+    {"{'split.no': 1}", FILE_ERROR, "a.b-00003-of-00003.gguf: split.no is 1; it must be 2"},
+    {"{'split.count': 4}", FILE_ERROR, "split.count is 4; it must be 3"},
+    {"{'split.count': null}", FILE_ERROR, "split.count is missing"},
+};
+
+START_TEST(bad_parts_are_named)
+{
+    const refusal *expected = &part_refusals[_i];
+    const char *path = write_gguf_part(&model, 0, "{}");
+    write_gguf_part(&model, 1, "{}");
+    if (expected->change != NULL) {
+        write_gguf_part(&model, 2, expected->change);
+    }
+    ck_assert_fails(try_model(path), expected->status, expected->message);
+    write_gguf_part(&model, 2, "{}");
+    ck_assert_ok(try_model(path));
+    write_gguf_part(&model, 0, "{'split.tensors.count': 12}");
+    ck_assert_fails(try_model(path), FILE_ERROR, "split.tensors.count is 12; it must be 11");
+    patch_json(model.metadata, "{'split.count': 0, 'split.no': 0}");
+    ck_assert_ok(try_model(write_gguf(&model)));
+}
+END_TEST
+
+#define OUTSIDE "is not the name of a file in the model's folder"
+
+static const refusal index_refusals[] = {
+    {"{'weight_map': null}", FILE_ERROR, "index.json: weight_map is missing"},
+    {"{'weight_map': {'x': 'absent'}}", FILE_ERROR, "absent: No such file"},
+    {"{'weight_map': {'x': '../model-0.safetensors'}}", FILE_ERROR, OUTSIDE},
+    {"{'weight_map': {'x': '/model-0.safetensors'}}", FILE_ERROR, OUTSIDE},
+    {"{'weight_map': {'x': '..'}}", FILE_ERROR, OUTSIDE},
+    {"{'weight_map': {'x': 7}}", FILE_ERROR, OUTSIDE},
+    {"{'weight_map': {'x': 'again'}}", FILE_ERROR, "occurs twice"},
+};
+
+START_TEST(bad_indexes_are_named)
+{
+    const refusal *expected = &index_refusals[_i];
+    ck_assert_int_eq(symlink("model-0.safetensors", test_path("again")), 0);
+    ck_assert_fails(try_model(write_shards(&model, expected->change)), expected->status,
+                    expected->message);
+}
+END_TEST
+
+START_TEST(gguf_end_tokens_are_also_known_by_name)
+{
+    patch_json(model.metadata, "{'tokenizer.ggml.tokens': ['</s>', '<|eot_id|>', '<|pad|>'],"
+                               " 'tokenizer.ggml.token_type': [1, 3, 3]}");
+    gantry_model *opened = NULL;
+    ck_assert_ok(gantry_model_open(write_gguf(&model), &opened));
+    ck_assert_uint_eq(gantry_model_describe(opened)->end_token_count, 1);
+    ck_assert_int_eq(gantry_model_describe(opened)->end_tokens[0], 1);
+    gantry_model_release(opened);
+}
+END_TEST
+
+START_TEST(a_rope_divisor_of_zero_is_refused)
+{
+    patch_json(model.tensors, "{'rope_freqs.weight': [0, 0, 1]}");
+    file_bytes bytes = read_file(write_gguf(&model));
+    memset(bytes.data + bytes.size - sizeof(float), 0, sizeof(float));
+    ck_assert_fails(try_model(write_file("zero.gguf", bytes.data, bytes.size)), FILE_ERROR,
+                    "rope_freqs.weight holds 0");
+    free(bytes.data);
+}
+END_TEST
+
 START_TEST(a_config_saved_on_windows_is_read)
 {
     const char text[] = "\xef\xbb\xbf{\r\n\t\"eos_token_id\": 2\r\n}\r\n";
@@ -271,8 +356,8 @@ START_TEST(other_paths_are_named)
     write_folder(&model, "{}", 0);
     ck_assert_fails(try_model(test_path("model.safetensors")), FILE_ERROR, "give its folder");
     ck_assert_int_eq(unlink(test_path("model.safetensors")), 0);
-    write_file("model.safetensors.index.json", "{}", 2);
-    ck_assert_fails(try_model(test_folder()), UNSUPPORTED, "index.json is unsupported");
+    write_file("pytorch_model.bin", "PK", 2);
+    ck_assert_fails(try_model(test_folder()), UNSUPPORTED, "pytorch_model.bin is unsupported");
     ck_assert_int_eq(truncate(test_path("config.json"), 1 << 21), 0);
     ck_assert_fails(try_model(test_folder()), LIMIT, "the limit is 1048576");
 }
@@ -293,6 +378,10 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, damaged_gguf_is_named, 0, COUNT_OF(damages));
     tcase_add_loop_test(tests, bad_configs_are_named, 0, COUNT_OF(config_refusals));
     tcase_add_loop_test(tests, bad_safetensors_headers_are_named, 0, COUNT_OF(header_refusals));
+    tcase_add_loop_test(tests, bad_parts_are_named, 0, COUNT_OF(part_refusals));
+    tcase_add_loop_test(tests, bad_indexes_are_named, 0, COUNT_OF(index_refusals));
+    tcase_add_test(tests, gguf_end_tokens_are_also_known_by_name);
+    tcase_add_test(tests, a_rope_divisor_of_zero_is_refused);
     tcase_add_test(tests, a_config_saved_on_windows_is_read);
     tcase_add_test(tests, other_paths_are_named);
     suite_add_tcase(suite, tests);

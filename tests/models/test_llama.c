@@ -1,6 +1,7 @@
 /* Logits against float64, and the life of a session. */
 #include "tests/models/fixture.h"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define MAX_TOKENS 700
@@ -115,6 +116,96 @@ START_TEST(variations_of_the_architecture_match)
     patch_json(model.tensors, variations[_i][1]);
     ck_assert_ok(open_session(write_gguf(&model), 32, 0));
     check_up_to(9, true, DENSE_ERROR);
+}
+END_TEST
+
+#define LLAMA3                                                                                     \
+    "'factor': 8, 'low_freq_factor': 1, 'high_freq_factor': 4, "                                   \
+    "'original_max_position_embeddings': 48"
+#define WINDOW "'llama.attention.sliding_window': 5"
+#define LATER_WINDOW "{" WINDOW ", 'test.first_sliding_layer': 1}"
+
+/* Without a config, it is written as GGUF. */
+static const struct {
+    const char *name, *vectors, *metadata, *config;
+} families[] = {
+    {"qwen2", "qkv", "{}", NULL},
+    {"qwen3", "norms", "{}", NULL},
+    {"llama", "qkv all", "{" WINDOW "}", NULL},
+    {"llama", "divisors", "{}", NULL},
+    {"llama", "qkv all", "{}", "{'attention_bias': true, 'mlp_bias': true}"},
+    {"llama", "", "{'test.llama3_context': 48}",
+     "{'rope_scaling': {'rope_type': 'llama3', " LLAMA3 "}}"},
+    {"llama", "", "{'test.llama3_context': 48}",
+     "{'rope_theta': null, 'rope_parameters': {'rope_theta': 100, 'type': 'llama3', " LLAMA3 "}}"},
+    {"mistral", "", "{" WINDOW "}", "{'sliding_window': 5}"},
+    {"mistral", "", "{}", "{}"},
+    {"qwen2", "qkv", "{}", "{'sliding_window': 5, 'max_window_layers': 0}"},
+    {"qwen2", "qkv", LATER_WINDOW,
+     "{'sliding_window': 5, 'use_sliding_window': true, 'max_window_layers': 1}"},
+    {"qwen3", "norms", LATER_WINDOW,
+     "{'head_dim': 16, 'sliding_window': 5, 'use_sliding_window': true,"
+     " 'layer_types': ['full_attention', 'sliding_attention']}"},
+};
+
+START_TEST(each_family_matches_float64)
+{
+    /* Heads of 16 have frequencies in each of Llama 3's three bands. */
+    model = describe_model(&(random_shape){"family", 2, 64, 32, 4, 2, 130, _i % 2 == 0}, "f32");
+    json_object_set_new(model.metadata, "general.architecture", json_string(families[_i].name));
+    patch_json(model.metadata, families[_i].metadata);
+    add_vectors(&model, families[_i].vectors);
+    if (strcmp(families[_i].vectors, "divisors") == 0) {
+        patch_json(model.tensors, "{'rope_freqs.weight': [0, 0, 8]}");
+    }
+    const char *config = families[_i].config;
+    bool interleaved = config == NULL && strcmp(families[_i].name, "llama") == 0;
+    ck_assert_ok(
+        open_session(config ? write_folder(&model, config, 0) : write_gguf(&model), 32, 8));
+    check_up_to(19, interleaved, DENSE_ERROR);
+    check_up_to(20, interleaved, DENSE_ERROR);
+}
+END_TEST
+
+START_TEST(a_split_model_opens_by_any_part)
+{
+    const char *paths[PARTS];
+    model = describe_model(&narrow_shape, "f32");
+    for (int part = 0; part < PARTS; part++) {
+        paths[part] = write_gguf_part(&model, part, part == 1 ? "{'general.alignment': 24}" : "{}");
+    }
+    ck_assert_ok(open_session(paths[_i], 32, 0));
+    check_up_to(9, true, DENSE_ERROR);
+    gantry_tokenizer *tokenizer = NULL;
+    ck_assert_ok(gantry_tokenizer_open(paths[_i], &tokenizer));
+    gantry_tokenizer_release(tokenizer);
+}
+END_TEST
+
+START_TEST(shards_open_in_the_hugging_face_cache)
+{
+    static const char *const folders[] = {"cache", "cache/refs", "cache/snapshots",
+                                          "cache/snapshots/1f"};
+    static const char *const files[] = {"config.json", "model.safetensors.index.json",
+                                        "model-0.safetensors", "model-1.safetensors",
+                                        "model-2.safetensors"};
+    model = describe_model(&narrow_shape, "f32");
+    write_shards(&model, "{}");
+    for (int i = 0; i < COUNT_OF(folders); i++) {
+        ck_assert_int_eq(mkdir(test_path(folders[i]), 0700), 0);
+    }
+    for (int i = 0; i < COUNT_OF(files); i++) {
+        char target[64];
+        char link[64];
+        sprintf(target, "../../../%s", files[i]);
+        sprintf(link, "cache/snapshots/1f/%s", files[i]);
+        ck_assert_int_eq(symlink(target, test_path(link)), 0);
+    }
+    write_file("cache/refs/main", "../..", 5);
+    ck_assert_fails(try_model(test_path("cache")), GANTRY_ERROR_FILE, "not the name of a file in");
+    write_file("cache/refs/main", "1f\r\n", 4);
+    ck_assert_ok(open_session(test_path(_i == 0 ? "cache" : "cache/snapshots/1f/"), 32, 0));
+    check_up_to(9, false, DENSE_ERROR);
 }
 END_TEST
 
@@ -249,6 +340,9 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, folder_matches_float64_aligned_or_not, 0, 2 * DENSE_TYPES);
     tcase_add_loop_test(tests, configs_of_other_exporters_match, 0, COUNT_OF(same_configs));
     tcase_add_loop_test(tests, variations_of_the_architecture_match, 0, COUNT_OF(variations));
+    tcase_add_loop_test(tests, each_family_matches_float64, 0, COUNT_OF(families));
+    tcase_add_loop_test(tests, a_split_model_opens_by_any_part, 0, PARTS);
+    tcase_add_loop_test(tests, shards_open_in_the_hugging_face_cache, 0, 2);
     tcase_add_loop_test(tests, prompts_longer_than_a_batch_match, 0, COUNT_OF(batches));
     tcase_add_test(tests, all_logits_gives_a_row_for_each_token);
     tcase_add_test(tests, truncation_forgets_later_tokens);

@@ -163,14 +163,70 @@ START_TEST(digits_may_stand_alone)
 }
 END_TEST
 
-START_TEST(llama_3_splits_begins_and_takes_whole_words)
+static void split_by(const char *pattern)
 {
-    const char *pattern = "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|\\p{N}{1,3}| "
-                          "?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+";
     json_object_set_new(file, "pre_tokenizer",
                         json_pack("{ss s[{ss s{ss}} {ss sb}]}", "type", "Sequence", "pretokenizers",
                                   "type", "Split", "pattern", "Regex", pattern, "type", "ByteLevel",
                                   "use_regex", 0));
+}
+
+START_TEST(qwen_composes_and_splits_digits)
+{
+    split_by("(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|\\p{N}| "
+             "?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+");
+    ck_assert_ok(_i == 0 ? open_json("{'normalizer': {'type': 'NFC'}}")
+                         : open_gguf("{'tokenizer.ggml.pre': 'qwen2'}"));
+    check_pieces("ae\u0301 12'S!\n", 0, "aé/ /1/2/'S/!\n/");
+    check_pieces("\u1100\u1161\u11a7", 0, "\xea/\xb0/\x80/\xe1/\x86/\xa7/"); /* Hangul */
+    check_pieces("q\u0301\u0323", 0, "q/\xcc/\xa3/\xcc/\x81/");              /* marks in order */
+    check_pieces("e\xff\u0301e\u0301\xcc", 0, "e/\xff/\xcc/\x81/é/\xcc/");
+}
+END_TEST
+
+START_TEST(tekken_splits_at_capitals)
+{
+    split_by(
+        "[^\\r\\n\\p{L}\\p{N}]?[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]*[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]+|"
+        "[^\\r\\n\\p{L}\\p{N}]?[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]+[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]*|"
+        "\\p{N}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+");
+    ck_assert_ok(_i == 0 ? open_json("{'model': {'ignore_merges': true}}")
+                         : open_gguf("{'tokenizer.ggml.pre': 'tekken'}"));
+    check_pieces("abcAabc12", GANTRY_ENCODE_BARE, "abc/A/a/bc/1/2/");
+}
+END_TEST
+
+START_TEST(added_tokens_may_take_in_white_space)
+{
+    ck_assert_ok(open_json("{'added_tokens': [{'id': 400, 'content': '<', 'lstrip': true},"
+                           " {'id': 401, 'content': '>', 'rstrip': true}]}"));
+    check_pieces("a \u3000< a > \n\u00a0b > <", 0, "a/#400/ a/ /#401/b/ /#401/#400/");
+}
+END_TEST
+
+/* Sorting these marks by exchanges would never finish. */
+START_TEST(a_megabyte_of_marks_is_put_in_order)
+{
+    size_t size = 1 << 20;
+    char *text = malloc(size);
+    for (size_t at = 0; at < size; at += 4) {
+        memcpy(text + at, "\u0301\u0323", 4);
+    }
+    int32_t *tokens = NULL;
+    size_t count = 0;
+    ck_assert_ok(open_gguf("{'tokenizer.ggml.pre': 'qwen2'}"));
+    ck_assert_ok(gantry_tokenizer_encode(tokenizer, text, size, 0, &tokens, &count));
+    ck_assert_uint_eq(count, size);
+    ck_assert(tokens[size / 2 - 1] == 0xa3 && tokens[size / 2 + 1] == 0x81);
+    free(tokens);
+    free(text);
+}
+END_TEST
+
+START_TEST(llama_3_splits_begins_and_takes_whole_words)
+{
+    split_by("(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|\\p{N}{1,3}| "
+             "?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+");
     ck_assert_ok(_i == 0 ? open_json("{'model': {'ignore_merges': true}, 'post_processor': {"
                                      "'type': 'Sequence', 'processors': [{'type': 'ByteLevel'},"
                                      "{'type': 'TemplateProcessing', 'single': [{'SpecialToken':"
@@ -287,21 +343,22 @@ static const struct {
     const char *message;
 } refusals[] = {
     {open_json, "{'model': {'type': 'Unigram'}}", UNSUPPORTED, "Unigram"},
-    {open_json, "{'model': {'byte_fallback': true}}", UNSUPPORTED, "byte_fallback"},
+    {open_json, "{'model': {'byte_fallback': true, 'vocab': {'x': null}}}", UNSUPPORTED,
+     "byte_fallback"},
     {open_json, "{'model': {'unk_token': 'a', 'vocab': {'x': null}}}", UNSUPPORTED, "unk_token"},
-    {open_json, "{'normalizer': {'type': 'NFC'}}", UNSUPPORTED, "NFC"},
+    {open_json, "{'normalizer': {'type': 'NFKC'}}", UNSUPPORTED, "NFKC"},
     {open_json, "{'decoder': {'type': 'WordPiece'}}", UNSUPPORTED, "WordPiece"},
     {open_json, "{'post_processor': {'type': 'RobertaProcessing'}}", UNSUPPORTED, "Roberta"},
     {open_json, "{'post_processor': {'type': 'TemplateProcessing'}}", BAD, "no place"},
-    {open_json, "{'pre_tokenizer': {'type': 'Metaspace'}}", UNSUPPORTED, "Metaspace"},
+    {open_json, "{'pre_tokenizer': {'type': 'Whitespace'}}", UNSUPPORTED, "Whitespace"},
     {open_json, "{'pre_tokenizer': null}", UNSUPPORTED, "pre_tokenizer"},
     {open_json, "{'pre_tokenizer': {'add_prefix_space': true}}", UNSUPPORTED, "add_prefix_space"},
     {open_json,
      "{'pre_tokenizer': {'type': 'Sequence', 'pretokenizers': [{'type': 'Split', 'pattern':"
      " {'Regex': '(a+)+b'}}, {'type': 'ByteLevel'}]}}",
      UNSUPPORTED, "Split by (a+)+b"},
-    {open_json, "{'added_tokens': [{'id': 400, 'content': 'q', 'lstrip': true}]}", UNSUPPORTED,
-     "lstrip"},
+    {open_json, "{'added_tokens': [{'id': 400, 'content': 'q', 'single_word': true}]}", UNSUPPORTED,
+     "single_word"},
     {open_json, "{'added_tokens': [{'id': 400}]}", BAD, "content is missing"},
     {open_json, "{'added_tokens': [{'id': 97, 'content': 'q'}]}", BAD, "97 is both"},
     {open_json, "{'model': {'vocab': null}}", BAD, "model.vocab"},
@@ -310,8 +367,8 @@ static const struct {
     {open_json, "{'model': {'merges': null}}", BAD, "model.merges"},
     {open_json, "{'model': {'merges': ['q q']}}", BAD, "merge 0, \"q q\""},
     {open_json, "{'model': {'merges': [7]}}", BAD, "not two tokens"},
-    {open_gguf, "{'tokenizer.ggml.model': 'llama'}", UNSUPPORTED, "llama, which is unsupported"},
-    {open_gguf, "{'tokenizer.ggml.pre': 'qwen2'}", UNSUPPORTED, "qwen2"},
+    {open_gguf, "{'tokenizer.ggml.model': 't5'}", UNSUPPORTED, "t5, which is unsupported"},
+    {open_gguf, "{'tokenizer.ggml.pre': 'falcon'}", UNSUPPORTED, "falcon"},
     {open_gguf, "{'tokenizer.ggml.pre': null}", UNSUPPORTED, "pre is missing"},
     {open_gguf, "{'tokenizer.ggml.tokens': null}", UNSUPPORTED, "no tokenizer"},
     {open_gguf, "{'tokenizer.ggml.tokens': [1]}", BAD, "not an array of strings"},
@@ -339,6 +396,10 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, both_files_give_the_expected_tokens, 0, 2);
     tcase_add_loop_test(tests, digits_may_stand_alone, 0, 2);
     tcase_add_loop_test(tests, llama_3_splits_begins_and_takes_whole_words, 0, 2);
+    tcase_add_loop_test(tests, qwen_composes_and_splits_digits, 0, 2);
+    tcase_add_loop_test(tests, tekken_splits_at_capitals, 0, 2);
+    tcase_add_test(tests, added_tokens_may_take_in_white_space);
+    tcase_add_test(tests, a_megabyte_of_marks_is_put_in_order);
     tcase_add_test(tests, normalized_tokens_come_second);
     tcase_add_test(tests, a_byte_without_a_token_is_left_out);
     tcase_add_loop_test(tests, a_stream_gives_whole_characters, 0, 2);
