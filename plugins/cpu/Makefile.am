@@ -1,6 +1,7 @@
 plugin_LTLIBRARIES += plugins/cpu/gantry-cpu.la
 plugins_cpu_gantry_cpu_la_SOURCES = \
 	plugins/cpu/attention.c \
+	plugins/cpu/ending.c \
 	plugins/cpu/expression.h plugins/cpu/expression_compile.c plugins/cpu/expression_run.c \
 	plugins/cpu/indexing.c \
 	plugins/cpu/isa.c plugins/cpu/isa.h \
@@ -10,7 +11,10 @@ plugins_cpu_gantry_cpu_la_SOURCES = \
 	plugins/cpu/reduce.c \
 	plugins/cpu/rows.c plugins/cpu/rows.h \
 	plugins/cpu/space.c plugins/cpu/space.h \
-	plugins/cpu/step.c plugins/cpu/step.h
+	plugins/cpu/step.c plugins/cpu/step.h \
+	plugins/cpu/weights.c \
+	plugins/cpu/windows.c plugins/cpu/windows.h \
+	plugins/cpu/winograd.c
 plugins_cpu_gantry_cpu_la_LDFLAGS = $(MODULE_FLAGS)
 plugins_cpu_gantry_cpu_la_LIBADD = $(CPU_KERNEL_LIBS) $(MVEC_LIBS) -lm
 
@@ -18,13 +22,16 @@ plugins_cpu_gantry_cpu_la_LIBADD = $(CPU_KERNEL_LIBS) $(MVEC_LIBS) -lm
 CPU_KERNELS = \
 	plugins/cpu/kernels/convert.c \
 	plugins/cpu/kernels/elementwise.c \
+	plugins/cpu/kernels/finish.h \
 	plugins/cpu/kernels/float_product.c \
 	plugins/cpu/kernels/int8_product.c \
 	plugins/cpu/kernels/kernels.h \
+	plugins/cpu/kernels/panel_product.c plugins/cpu/kernels/panels.h \
 	plugins/cpu/kernels/planes.h \
 	plugins/cpu/kernels/rows.c \
 	plugins/cpu/kernels/table.c \
-	plugins/cpu/kernels/vector.h
+	plugins/cpu/kernels/vector.h \
+	plugins/cpu/kernels/winograd.c
 CPU_KERNEL_CFLAGS = $(AM_CFLAGS) -fopenmp-simd -ffp-contract=fast -fno-math-errno -fno-trapping-math
 noinst_LTLIBRARIES += $(CPU_KERNEL_LIBS)
 

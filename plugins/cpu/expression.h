@@ -74,7 +74,7 @@ void cpu_evaluate(cpu_run *run, const cpu_expression *expression, cpu_tile *tile
 /* The dtype in which a matmul sums, and in which its results reach a tile. */
 static inline gantry_dtype cpu_product_dtype(const gantry_node *matmul)
 {
-    gantry_dtype right = matmul->inputs[1]->dtype;
+    gantry_dtype right = matmul->inputs[matmul->input_count - 1]->dtype;
     return right == GANTRY_F64 ? right : cpu_wide_dtype(matmul->inputs[0]->dtype);
 }
 

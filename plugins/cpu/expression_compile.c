@@ -97,6 +97,8 @@ static int16_t emit_node(compiler *state, const gantry_node *node, int anchor)
     case GANTRY_OP_COPY:
         return emit_operand(state, node->inputs[0]);
     case GANTRY_OP_MATMUL:
+    case GANTRY_OP_CONVOLUTION:
+    case GANTRY_OP_POOL:
         return emit(state, (cpu_instruction){.kind = CPU_LOAD_ANCHOR,
                                              .dtype = cpu_product_dtype(node),
                                              .anchor = anchor});

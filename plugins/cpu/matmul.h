@@ -1,10 +1,10 @@
-/* Matmuls with their prologue and epilogue. First the left operand is brought into the forms that
- * the kernels read. Then each item computes a block of some anchors and, while that is still in the
- * cache, their epilogue. */
+/* Matmuls, or a convolution or a pool, with their prologue and epilogue. First the left operand is
+ * brought into the forms that the kernels read. Then each item computes a block of some anchors
+ * and, while that is still in the cache, their epilogue. */
 #ifndef CPU_MATMUL_H
 #define CPU_MATMUL_H
 
-#include "plugins/cpu/expression.h"
+#include "plugins/cpu/windows.h"
 
 enum {
     /* The limits of an item's block. */
@@ -22,8 +22,18 @@ typedef struct cpu_form {
     int64_t offset;  /* in the shared scratch */
 } cpu_form;
 
+enum { CPU_BIAS, CPU_ADDEND, CPU_LOW, CPU_HIGH, CPU_STAGES };
+
+/* The part of an epilogue that becomes a cpu_target. */
+typedef struct cpu_ending {
+    const gantry_operand *operands[CPU_STAGES]; /* or NULL */
+    bool rectifies;
+    const gantry_operand *output; /* if that is all of the epilogue; otherwise NULL */
+} cpu_ending;
+
 typedef struct cpu_anchor {
     const gantry_operand *right;
+    cpu_ending ending; /* for weights in panels, and for windows */
     const cpu_form *form;
     cpu_product_kernel *kernel; /* NULL unless it sums in f32 */
     int64_t block;              /* the offset of its results in a member's scratch */
@@ -46,6 +56,8 @@ typedef struct cpu_matmul {
     cpu_form forms[GANTRY_GROUP_MAX_ANCHORS];
     cpu_anchor anchors[GANTRY_GROUP_MAX_ANCHORS];
     cpu_branch branches[GANTRY_GROUP_MAX_ANCHORS];
+    cpu_windows windows; /* has a node only if that is the anchor */
+    int64_t tiled;       /* where Winograd's method leaves results for an epilogue */
     /* Offsets in a member's scratch. */
     int64_t row;
     int64_t panel;
@@ -54,5 +66,12 @@ typedef struct cpu_matmul {
 } cpu_matmul;
 
 void cpu_run_matmul(cpu_run *run);
+
+/* `rest` is a copy of the group's nodes, in which those of the ending become copies. */
+cpu_ending cpu_find_ending(const gantry_group *group, int anchor_node, gantry_node *rest);
+
+/* From a row and column on. Results that need more of an epilogue go `elsewhere`. */
+cpu_target cpu_aim_ending(const cpu_run *run, const cpu_ending *ending, int64_t row, int64_t column,
+                          float *elsewhere, int64_t stride);
 
 #endif

@@ -26,9 +26,14 @@ static uint32_t find_branch(const gantry_group *group, int anchor_node)
 static int64_t find_column_step(const gantry_group *group, uint32_t nodes)
 {
     const gantry_node *anchor = group->nodes[group->prologue_count];
-    bool panels = !anchor->inputs[1]->layout &&
-                  anchor->output->shape[anchor->output->rank - 2] > CPU_STRIP_ROWS;
-    int64_t step = panels ? CPU_PANEL_COLUMNS : CPU_COLUMN_STEP;
+    int64_t step = cpu_is_windowed(anchor->op) ? cpu_window_column_step(anchor) : CPU_COLUMN_STEP;
+    for (int i = group->prologue_count; i < group->node_count; i++) {
+        const gantry_node *node = group->nodes[i];
+        if (nodes >> i & 1 && node->op == GANTRY_OP_MATMUL && !node->inputs[1]->layout &&
+            node->output->shape[node->output->rank - 2] > CPU_STRIP_ROWS) {
+            step = CPU_PANEL_COLUMNS;
+        }
+    }
     for (int i = 0; i < group->node_count; i++) {
         if (nodes >> i & 1 && group->nodes[i]->op == GANTRY_OP_ROPE) {
             int64_t head = cpu_max(1, group->nodes[i]->output->shape[2]);
@@ -92,10 +97,27 @@ static const cpu_form *add_form(cpu_matmul *state, cpu_step *step, const gantry_
     return form;
 }
 
-static cpu_anchor plan_anchor(const cpu_kernels *kernels, cpu_matmul *state, cpu_step *step,
-                              const gantry_node *node)
+static void plan_windows(const cpu_device *device, cpu_matmul *state, cpu_step *step,
+                         const gantry_node *node)
 {
-    cpu_anchor anchor = {.right = node->inputs[1]};
+    const int64_t *shape = node->output->shape;
+    state->windows = cpu_plan_windows(device, step, node);
+    if (state->anchors[0].ending.output) {
+        return;
+    }
+    if (state->windows.tile) {
+        state->tiled = cpu_reserve(&step->shared_bytes, shape[0] * shape[1], sizeof(float));
+    } else {
+        state->anchors[0].block =
+            cpu_reserve(&step->member_bytes, cpu_min(CPU_BLOCK_ROWS, shape[0]) * CPU_BLOCK_COLUMNS,
+                        sizeof(float));
+    }
+}
+
+static cpu_anchor plan_anchor(const cpu_kernels *kernels, cpu_matmul *state, cpu_step *step,
+                              const gantry_node *node, cpu_ending ending)
+{
+    cpu_anchor anchor = {.right = node->inputs[1], .ending = ending};
     const gantry_layout *layout = anchor.right->layout;
     gantry_dtype dtype = cpu_product_dtype(node);
     int64_t rows = cpu_min(CPU_BLOCK_ROWS, state->left->shape[state->left->rank - 2]);
@@ -119,10 +141,26 @@ static cpu_anchor plan_anchor(const cpu_kernels *kernels, cpu_matmul *state, cpu
     return anchor;
 }
 
-/* Returns the number of instructions. */
+/* Returns the number of instructions, which leave out what the anchors' endings do. */
 static int compile_branches(const cpu_kernels *kernels, const gantry_group *group,
                             cpu_matmul *state, cpu_instruction *code)
 {
+    gantry_node copies[GANTRY_GROUP_MAX_NODES];
+    const gantry_node *remaining[GANTRY_GROUP_MAX_NODES];
+    for (int i = 0; i < group->node_count; i++) {
+        copies[i] = *group->nodes[i];
+    }
+    for (int i = 0; i < state->anchor_count; i++) {
+        const gantry_node *anchor = group->nodes[group->prologue_count + i];
+        if (cpu_is_windowed(anchor->op) || anchor->inputs[1]->form) {
+            state->anchors[i].ending = cpu_find_ending(group, group->prologue_count + i, copies);
+        }
+    }
+    for (int i = 0; i < group->node_count; i++) {
+        remaining[i] = copies[i].op == group->nodes[i]->op ? group->nodes[i] : &copies[i];
+    }
+    gantry_group rest = *group;
+    rest.nodes = remaining;
     int count = 0;
     uint32_t done = 0;
     for (int i = group->prologue_count; i < group->prologue_count + state->anchor_count; i++) {
@@ -132,7 +170,7 @@ static int compile_branches(const cpu_kernels *kernels, const gantry_group *grou
             branch->anchors = nodes >> group->prologue_count;
             branch->shape = group->nodes[i]->output;
             branch->column_step = find_column_step(group, nodes);
-            branch->epilogue = cpu_compile_expression(kernels, group, nodes, code + count);
+            branch->epilogue = cpu_compile_expression(kernels, &rest, nodes, code + count);
             count += branch->epilogue.count;
             done |= nodes;
         }
@@ -162,10 +200,17 @@ bool cpu_prepare_matmul(const cpu_device *device, cpu_step *step)
         epilogue->code = state->code + (epilogue->code - code);
         slot_bytes = cpu_max(slot_bytes, epilogue->scratch_bytes);
     }
-    for (int i = 0; i < state->anchor_count; i++) {
-        state->anchors[i] = plan_anchor(&device->kernels, state, step, anchors[i]);
-    }
+    step->run = cpu_run_matmul;
+    step->state = state;
     state->slots = cpu_reserve(&step->member_bytes, slot_bytes, 1);
+    if (cpu_is_windowed(anchors[0]->op)) {
+        plan_windows(device, state, step, anchors[0]);
+        return true;
+    }
+    for (int i = 0; i < state->anchor_count; i++) {
+        state->anchors[i] =
+            plan_anchor(&device->kernels, state, step, anchors[i], state->anchors[i].ending);
+    }
     state->panel = cpu_reserve(&step->member_bytes, CPU_PANEL_BYTES, 1);
     if (state->prologue) {
         state->row = cpu_reserve_rows(&step->member_bytes, state->prologue);
@@ -173,7 +218,5 @@ bool cpu_prepare_matmul(const cpu_device *device, cpu_step *step)
         int64_t depth = state->left->shape[state->left->rank - 1];
         state->row = cpu_reserve(&step->member_bytes, depth, sizeof(float));
     }
-    step->run = cpu_run_matmul;
-    step->state = state;
     return true;
 }

@@ -134,10 +134,59 @@ static void multiply_wide(const cpu_kernels *kernels, const cpu_product *product
     }
 }
 
-/* Here the tile stands for the whole block. */
+static cpu_view left_of(const matmul_job *job, const cpu_form *form, int64_t batch, int64_t *outer)
+{
+    return form->in_place ? matrix_of(job->run, job->state->left, batch, outer)
+                          : rows_of(job, form, batch, 0);
+}
+
+static void multiply_panels(const matmul_job *job, const cpu_anchor *anchor, const cpu_tile *block,
+                            const cpu_target *target)
+{
+    static const int64_t one_run = 0;
+    int64_t outer[GANTRY_MAX_RANK];
+    cpu_view left = left_of(job, anchor->form, 0, outer);
+    const float *rows[CPU_BLOCK_ROWS];
+    for (int64_t row = 0; row < block->rows; row++) {
+        rows[row] = (const float *)left.data + (block->row + row) * left.row_stride;
+    }
+    const float *panels = gantry_operand_address(anchor->right, job->run->launch);
+    job->run->kernels->multiply_panels(
+        &(cpu_panel_product){.rows = rows,
+                             .row_count = block->rows,
+                             .runs = &one_run,
+                             .run_length = job->depth,
+                             .depth = job->depth,
+                             .panels = panels + block->column * job->depth,
+                             .columns = block->columns,
+                             .target = *target});
+}
+
+/* For the anchors that have an ending. Here and below, the tile stands for the whole block. */
+static cpu_view finish_anchor(const matmul_job *job, const cpu_anchor *anchor,
+                              const cpu_tile *block, char *scratch)
+{
+    const cpu_windows *windows = &job->state->windows;
+    if (windows->tile) {
+        cpu_view all = {job->run->scratch + job->state->tiled, GANTRY_F32, job->all_columns, 1};
+        return cpu_view_from(&all, block->row, block->column);
+    }
+    cpu_target target = cpu_aim_ending(job->run, &anchor->ending, block->row, block->column,
+                                       (float *)(scratch + anchor->block), block->columns);
+    if (windows->node) {
+        cpu_slide_block(job->run, windows, block, &target);
+    } else {
+        multiply_panels(job, anchor, block, &target);
+    }
+    return (cpu_view){target.out, GANTRY_F32, target.stride, 1};
+}
+
 static cpu_view multiply_anchor(const matmul_job *job, const cpu_anchor *anchor, int64_t batch,
                                 const cpu_tile *block, int64_t *outer, char *scratch)
 {
+    if (job->state->windows.node || anchor->right->form) {
+        return finish_anchor(job, anchor, block, scratch);
+    }
     const cpu_form *form = anchor->form;
     cpu_product product = {.right = matrix_of(job->run, anchor->right, batch, outer),
                            .layout = anchor->right->layout,
@@ -151,8 +200,7 @@ static cpu_view multiply_anchor(const matmul_job *job, const cpu_anchor *anchor,
     if (form->layout) {
         product.left = strip_of(job, form, batch, block->row);
     } else {
-        cpu_view left = form->in_place ? matrix_of(job->run, job->state->left, batch, outer)
-                                       : rows_of(job, form, batch, 0);
+        cpu_view left = left_of(job, form, batch, outer);
         product.left = cpu_view_at(&left, block->row, 0);
         product.left_stride = left.row_stride;
     }
@@ -178,6 +226,9 @@ static void run_block(const matmul_job *job, const cpu_branch *branch, int64_t b
     for (int i = 0; i < state->anchor_count; i++) {
         if (branch->anchors >> i & 1) {
             results[i] = multiply_anchor(job, &state->anchors[i], batch, &tile, outer, scratch);
+            if (state->anchors[i].ending.output) {
+                return;
+            }
         }
     }
     for (int64_t end = tile.row + tile.rows; tile.row < end; tile.row += tile.rows) {
@@ -241,9 +292,36 @@ static int64_t cut_work(matmul_job *job)
     return cpu_divide_up(line, job->columns_per_item);
 }
 
+static void run_windows(matmul_job *job)
+{
+    cpu_run *run = job->run;
+    const cpu_windows *windows = &job->state->windows;
+    const gantry_node *node = windows->node;
+    const cpu_ending *ending = &job->state->anchors[0].ending;
+    job->rows = cpu_extent(run, node->output, 0);
+    job->depth =
+        cpu_window_terms(node) * (windows->groups ? node->inputs[1]->shape[CPU_CHANNELS] : 1);
+    if (job->rows == 0) {
+        return;
+    }
+    cpu_start_windows(run, windows);
+    if (windows->tile) {
+        cpu_target target = cpu_aim_ending(
+            run, ending, 0, 0, (float *)(run->scratch + job->state->tiled), node->output->shape[1]);
+        cpu_run_tiles(run, windows, &target);
+    }
+    if (!windows->tile || !ending->output) {
+        cpu_for_each(run, cut_work(job), run_item, job);
+    }
+}
+
 void cpu_run_matmul(cpu_run *run)
 {
     matmul_job job = {.run = run, .state = run->step->state, .batches = 1};
+    if (job.state->windows.node) {
+        run_windows(&job);
+        return;
+    }
     const gantry_operand *left = job.state->left;
     for (int axis = 0; axis < left->rank - 2; axis++) {
         job.batches *= cpu_extent(run, left, axis);

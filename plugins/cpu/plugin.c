@@ -1,6 +1,6 @@
 /* The CPU backend: runs every primitive, in host memory, on the host's team of threads. */
-#include "plugins/cpu/expression.h"
 #include "plugins/cpu/isa.h"
+#include "plugins/cpu/windows.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -75,6 +75,8 @@ static cpu_prepare *find_preparer(gantry_op op)
     case GANTRY_OP_SCATTER:
         return cpu_prepare_indexing;
     case GANTRY_OP_MATMUL:
+    case GANTRY_OP_CONVOLUTION:
+    case GANTRY_OP_POOL:
         return cpu_prepare_matmul;
     case GANTRY_OP_SOFTMAX:
     case GANTRY_OP_RMS_NORM:
@@ -110,6 +112,9 @@ static bool supports(void *context, const gantry_node *node)
     }
     if (prepare == cpu_prepare_rows || prepare == cpu_prepare_attention) {
         return in_f32 && node->output->rank > 0;
+    }
+    if (cpu_is_windowed(node->op)) {
+        return in_f32 && cpu_supports_windows(node);
     }
     return prepare != cpu_prepare_matmul || in_f32 || !packed;
 }
@@ -226,7 +231,9 @@ const gantry_plugin *gantry_plugin_entry(uint32_t abi_major, uint32_t abi_minor)
                                          .launch = launch,
                                          .release = release,
                                          .measure = measure,
-                                         .accepts_group = accepts_group};
+                                         .accepts_group = accepts_group,
+                                         .choose_form = cpu_choose_form,
+                                         .prepare = cpu_prepare_weights};
     (void)abi_minor;
     return abi_major == GANTRY_ABI_MAJOR ? &plugin : NULL;
 }

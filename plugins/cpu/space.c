@@ -114,6 +114,23 @@ const void *cpu_read(const cpu_kernels *kernels, const cpu_view *from, int64_t c
     return buffer;
 }
 
+void cpu_read_rows(const cpu_kernels *kernels, const cpu_view *from, int64_t rows, int64_t columns,
+                   float *to, int64_t pitch)
+{
+    if (pitch == columns && from->row_stride == columns * from->column_stride) {
+        columns *= rows;
+        rows = cpu_min(rows, 1);
+    }
+    if (from->dtype == GANTRY_F32) {
+        kernels->move(&(cpu_view){to, GANTRY_F32, pitch, 1}, from, rows, columns);
+        return;
+    }
+    for (int64_t row = 0; row < rows; row++) {
+        cpu_view source = cpu_view_from(from, row, 0);
+        cpu_read(kernels, &source, columns, GANTRY_F32, to + row * pitch);
+    }
+}
+
 void cpu_write(const cpu_kernels *kernels, const cpu_view *to, int64_t count, gantry_dtype dtype,
                const void *values)
 {

@@ -39,6 +39,10 @@ void cpu_space_line(const cpu_space *space, int64_t index, const gantry_operand 
 /* The first row of a view as contiguous values of `dtype`: in place, or else in `buffer`. */
 const void *cpu_read(const cpu_kernels *kernels, const cpu_view *from, int64_t count,
                      gantry_dtype dtype, void *buffer);
+/* Copies rows of floats into f32 rows that are `pitch` apart. */
+void cpu_read_rows(const cpu_kernels *kernels, const cpu_view *from, int64_t rows, int64_t columns,
+                   float *to, int64_t pitch);
+
 void cpu_write(const cpu_kernels *kernels, const cpu_view *to, int64_t count, gantry_dtype dtype,
                const void *values);
 

@@ -11,7 +11,6 @@ VECTORISED(sinf)
 VECTORISED(cosf)
 VECTORISED(tanhf)
 VECTORISED(erff)
-VECTORISED(erfcf)
 VECTORISED(powf)
 #endif
 
@@ -44,7 +43,6 @@ VECTORISED(powf)
     X(TANH, tanh##f(a), __VA_ARGS__)                                                               \
     X(ERF, erf##f(a), __VA_ARGS__)                                                                 \
     X(RELU, a < 0 ? 0 : a, __VA_ARGS__)                                                            \
-    X(GELU, a / 2 * erfc##f(-a * M_SQRT1_2##f), __VA_ARGS__)                                       \
     X(SUBTRACT, a - b, __VA_ARGS__)                                                                \
     X(DIVIDE, a / b, __VA_ARGS__)                                                                  \
     X(REMAINDER, fmod##f(a, b), __VA_ARGS__)                                                       \
@@ -84,6 +82,7 @@ VECTORISED(powf)
 #define MAPS(X)                                                                                    \
     FLOAT_OPS(X, f, F32, float, float)                                                             \
     FLOAT_OPS(X, , F64, double, double)                                                            \
+    X(GELU, a / 2 * erfc(-a * M_SQRT1_2), F64, double, double)                                     \
     SIGNED_OPS(X, I32, int32_t, int32_t)                                                           \
     SIGNED_OPS(X, I64, int64_t, int64_t)                                                           \
     UNSIGNED_OPS(X, U64, uint64_t, uint64_t)                                                       \

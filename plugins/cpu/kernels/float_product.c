@@ -3,8 +3,6 @@
 #include "plugins/cpu/kernels/planes.h"
 
 enum {
-    PANEL_VECTORS = LANES == 16 ? 4 : 2, /* as the registers allow */
-    PANEL_WIDTH = PANEL_VECTORS * LANES,
     DOT_COLUMNS = 4,
     DOT_ROWS = LANES / DOT_COLUMNS,
     FEW_ROWS = 20,

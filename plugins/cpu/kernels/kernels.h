@@ -3,6 +3,8 @@
 #ifndef CPU_KERNELS_H
 #define CPU_KERNELS_H
 
+#include "plugins/cpu/kernels/panels.h"
+
 #include <gantry/layout.h>
 
 enum {
@@ -112,6 +114,16 @@ typedef struct cpu_kernels {
     cpu_product_kernel *(*find_multiply_tiles)(const gantry_layout *layout);
     void (*quantize)(cpu_unit *units, int64_t stride, const float *x, int64_t count,
                      const gantry_layout *layout);
+
+    int64_t lanes;
+    int64_t panel_columns; /* divides CPU_PANEL_COLUMNS */
+    void (*multiply_panels)(const cpu_panel_product *product);
+    void (*sweep)(const cpu_sweep *sweep);
+    /* Writes whole vectors. `pixels` is a square of them, row by row. */
+    void (*spread_tile)(const cpu_points *points, const float *const *pixels);
+    /* Gives the results within `height` and `width`; the tile's lines are `pitch` rows apart. */
+    void (*collect_tile)(const cpu_points *points, const cpu_target *target, int64_t pitch,
+                         int64_t height, int64_t width);
 } cpu_kernels;
 
 static inline int64_t cpu_dtype_size(gantry_dtype dtype)

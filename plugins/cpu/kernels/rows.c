@@ -21,12 +21,26 @@ INLINE floats sigmoid(floats x)
     return choose(x > 0, splat(1), small) / (small + 1);
 }
 
+/* The normal distribution function, within 2e-7: the logarithm of its tail is nearly a parabola. */
+INLINE floats normal_share(floats x)
+{
+    floats size = absolute(x);
+    floats series = size * 2.02858009e-05F - 0.000500970753F;
+    series = series * size + 0.00547532598F;
+    series = series * size - 0.0368111879F;
+    series = series * size - 0.318155587F;
+    series = series * size - 0.797902703F;
+    series = series * size - 0.693146825F;
+    floats tail = choose(size < 6, exp_of_negative(series), splat(0));
+    return choose(x > 0, 1 - tail, tail);
+}
+
 INLINE void activate(float *out, const float *x, int64_t count, gantry_op op)
 {
     for (int64_t i = 0; i < count; i += LANES) {
         floats value = load_some(x + i, count - i, 0);
-        store_some(out + i, op == GANTRY_OP_SILU ? value * sigmoid(value) : sigmoid(value),
-                   count - i);
+        floats share = op == GANTRY_OP_GELU ? normal_share(value) : sigmoid(value);
+        store_some(out + i, op == GANTRY_OP_SIGMOID ? share : value * share, count - i);
     }
 }
 
@@ -38,6 +52,11 @@ static void map_sigmoid(void *out, const void *const *inputs, int64_t count)
 static void map_silu(void *out, const void *const *inputs, int64_t count)
 {
     activate(out, inputs[0], count, GANTRY_OP_SILU);
+}
+
+static void map_gelu(void *out, const void *const *inputs, int64_t count)
+{
+    activate(out, inputs[0], count, GANTRY_OP_GELU);
 }
 
 static float exponentiate(float *out, const float *x, int64_t count, float *peak)
@@ -118,6 +137,7 @@ void PER_ISA(cpu_add_rows)(cpu_kernels *kernels)
 {
     kernels->map[GANTRY_F32][GANTRY_OP_SIGMOID] = map_sigmoid;
     kernels->map[GANTRY_F32][GANTRY_OP_SILU] = map_silu;
+    kernels->map[GANTRY_F32][GANTRY_OP_GELU] = map_gelu;
     kernels->exponentiate = exponentiate;
     kernels->scale = scale;
     kernels->normalize = normalize;

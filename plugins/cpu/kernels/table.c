@@ -7,4 +7,6 @@ void PER_ISA(cpu_add_kernels)(cpu_kernels *kernels)
     PER_ISA(cpu_add_rows)(kernels);
     PER_ISA(cpu_add_float_products)(kernels);
     PER_ISA(cpu_add_int8_products)(kernels);
+    PER_ISA(cpu_add_panel_products)(kernels);
+    PER_ISA(cpu_add_winograd)(kernels);
 }

@@ -40,7 +40,7 @@ typedef __m128i native_halves;
 #define UNROLL _Pragma("clang loop unroll(full)")
 #pragma clang diagnostic ignored "-Wpass-failed" /* some SIMD loops call the C library */
 #else
-#define UNROLL _Pragma("GCC unroll 16")
+#define UNROLL _Pragma("GCC unroll 24")
 #endif
 
 /* Calls function(..., rows) with a constant for the rows, of which it takes at most a strip. */
@@ -52,6 +52,11 @@ typedef __m128i native_halves;
      : (rows) == 4 ? function(__VA_ARGS__, 4)                                                      \
                    : function(__VA_ARGS__, 5))
 _Static_assert(CPU_STRIP_ROWS == 6, "WITH_CONSTANT_ROWS lists every height of a strip");
+
+enum {
+    PANEL_VECTORS = LANES == 16 ? 4 : 2, /* as the registers allow */
+    PANEL_WIDTH = PANEL_VECTORS * LANES
+};
 
 typedef float floats __attribute__((vector_size(LANES * 4)));
 typedef int32_t integers __attribute__((vector_size(LANES * 4)));
@@ -66,6 +71,8 @@ void PER_ISA(cpu_add_elementwise)(cpu_kernels *kernels);
 void PER_ISA(cpu_add_rows)(cpu_kernels *kernels);
 void PER_ISA(cpu_add_float_products)(cpu_kernels *kernels);
 void PER_ISA(cpu_add_int8_products)(cpu_kernels *kernels);
+void PER_ISA(cpu_add_panel_products)(cpu_kernels *kernels);
+void PER_ISA(cpu_add_winograd)(cpu_kernels *kernels);
 
 INLINE floats splat(float value)
 {
@@ -137,6 +144,16 @@ INLINE floats larger(floats a, floats b)
 #endif
 }
 
+/* Gives b if either is NaN. */
+INLINE floats smaller(floats a, floats b)
+{
+#ifdef X86
+    return X86(min_ps)(a, b);
+#else
+    return choose(a < b, a, b);
+#endif
+}
+
 INLINE floats to_floats(integers vector)
 {
     return __builtin_convertvector(vector, floats);
@@ -183,6 +200,12 @@ INLINE floats zip_high(floats a, floats b)
 INLINE void prefetch(uintptr_t address)
 {
     __builtin_prefetch((const void *)address); /* NOLINT(performance-no-int-to-ptr) */
+}
+
+/* Only into the second cache. */
+INLINE void prefetch_far(uintptr_t address)
+{
+    __builtin_prefetch((const void *)address, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
 }
 
 INLINE void look_ahead(cpu_lookahead *next)
