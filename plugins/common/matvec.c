@@ -171,9 +171,14 @@ static void define_steps(gpu_writer *writer, const matvec *self)
     const gpu_product *product = self->product;
     bool int8 = quantizes(self, writer->list->target);
     int64_t vectors = 0;
+    bool has_bit_pairs = false;
     for (int i = 0; product->packed && i < product->expression.anchor_count; i++) {
         const gantry_layout *layout = product->weights[i]->layout;
         vectors = greatest(vectors, layout->low_bits + layout->high_bits);
+        has_bit_pairs |= layout->low_bits == 2;
+    }
+    if (has_bit_pairs) {
+        gpu_define(writer, "ANY_BIT_PAIRS", 1);
     }
     gpu_define(writer, "STEP_VECTORS", vectors);
     gpu_define(writer, "WEIGHT_BYTES", gpu_type_of(product->weights[0]->dtype)->bytes);

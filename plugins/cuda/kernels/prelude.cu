@@ -51,7 +51,6 @@ struct Arguments {
 #define f64_from_bits __longlong_as_double
 #define quick_divide __fdividef
 #define byte_of(word, i) __byte_perm(word, 0u, 0x4440 + (i))
-#define permute_bytes __byte_perm
 #define signed_byte(word, i) ((i32)(i8)((word) >> (8 * (i))))
 #define pack_bytes(a, b, c, d) __byte_perm(__byte_perm(a, b, 0x40), __byte_perm(c, d, 0x40), 0x5410)
 
