@@ -31,7 +31,9 @@ def make_inputs(session, batch, length, random):
             lengths = np.linspace(length, 1 + length // 4, batch)
             inputs[about.name] = (np.arange(length) < lengths[:, None]).astype(np.int64)
         else:
-            inputs[about.name] = random.integers(0, 2 if "type" in about.name else 20000, shape)
+            inputs[about.name] = random.integers(
+                0, 2 if "type" in about.name else 20000, shape
+            )
     return inputs
 
 
@@ -41,14 +43,20 @@ def run_gantry(gantry, model, inputs):
         for index, (name, array) in enumerate(inputs.items()):
             np.save(f"{folder}/{index}.npy", array)
             command += ["--input", f"{name}={folder}/{index}.npy"]
-        result = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+        result = json.loads(
+            subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
+        )
         return [np.load(output["path"]) for output in result["outputs"]]
 
 
 def worst_error(actual, expected):
     """The largest difference, relative to the largest value."""
-    assert [(a.dtype, a.shape) for a in actual] == [(e.dtype, e.shape) for e in expected]
-    return np.max([np.abs(a - e).max() / np.abs(e).max() for a, e in zip(actual, expected)])
+    assert [(a.dtype, a.shape) for a in actual] == [
+        (e.dtype, e.shape) for e in expected
+    ]
+    return np.max(
+        [np.abs(a - e).max() / np.abs(e).max() for a, e in zip(actual, expected)]
+    )
 
 
 def main():
@@ -56,10 +64,14 @@ def main():
     random = np.random.default_rng(1)
     agree = bool(models)
     for model in models:
-        session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+        session = onnxruntime.InferenceSession(
+            model, providers=["CPUExecutionProvider"]
+        )
         for batch, length in (1, 128), (3, 37):
             inputs = make_inputs(session, batch, length, random)
-            error = worst_error(run_gantry(gantry, model, inputs), session.run(None, inputs))
+            error = worst_error(
+                run_gantry(gantry, model, inputs), session.run(None, inputs)
+            )
             print(f"{Path(model).stem:12} batch {batch}: relative error {error:.1e}")
             agree &= bool(error <= TOLERANCE)
     return 0 if agree else 1

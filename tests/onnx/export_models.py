@@ -39,9 +39,13 @@ def export(model, path):
 def main():
     folder = Path(sys.argv[1])
     folder.mkdir(parents=True, exist_ok=True)
-    minilm = huggingface_hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    minilm = huggingface_hub.hf_hub_download(
+        "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"
+    )
     shutil.copyfile(minilm, folder / "minilm.onnx")
-    export(timm.create_model("resnet18.a1_in1k", pretrained=True), folder / "resnet18.onnx")
+    export(
+        timm.create_model("resnet18.a1_in1k", pretrained=True), folder / "resnet18.onnx"
+    )
     export(Logits("microsoft/resnet-50"), folder / "resnet50.onnx")
     export(Logits("google/vit-base-patch16-224"), folder / "vit.onnx")
 

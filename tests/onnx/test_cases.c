@@ -13,6 +13,10 @@
 #define LEAST_CASES 500
 #define MOST_INPUTS 16
 
+/* ONNX 1.22 expects corners that are not aligned, against its own specification, its later
+ * versions and ONNX Runtime. It runs and counts, but may fail. */
+#define DISPUTED_CASE "test_resize_downsample_scales_linear_align_corners"
+
 /* PoCL and its LLVM never free their compiler. */
 GANTRY_API const char *__lsan_default_suppressions(void);
 const char *__lsan_default_suppressions(void)
@@ -141,12 +145,16 @@ START_TEST(cases_pass)
                             : on->few);
     ck_assert_msg(glob(pattern, GLOB_BRACE, NULL, &found) == 0, "no case matches %s", pattern);
     size_t passed = 0;
+    size_t failed = 0;
     for (size_t i = 0; i < found.gl_pathc; i++) {
-        passed += passes(dirname(found.gl_pathv[i]), runtime, on->backend);
+        const char *folder = dirname(found.gl_pathv[i]);
+        bool is_passed = passes(folder, runtime, on->backend);
+        passed += is_passed;
+        failed += !is_passed && strstr(folder, DISPUTED_CASE) == NULL;
     }
     printf("%s passes %zu of %zu cases\n", on->backend, passed, found.gl_pathc);
     fflush(stdout);
-    ck_assert_uint_eq(passed, found.gl_pathc);
+    ck_assert_uint_eq(failed, 0);
     ck_assert_uint_ge(passed, wants_all && filter == NULL ? LEAST_CASES : 1);
     globfree(&found);
     gantry_release(runtime);

@@ -2,10 +2,8 @@
 #include "models/onnx/step.h"
 
 /* As in NumPy, a vector is a matrix for the product only. */
-static gantry_value *matmul(step *self)
+static gantry_value *multiply(step *self, gantry_value *a, gantry_value *b)
 {
-    gantry_value *a = input(self, 0);
-    gantry_value *b = input(self, 1);
     bool is_row = gantry_value_rank(a) == 1;
     bool is_column = gantry_value_rank(b) == 1;
     gantry_value *product = gantry_matmul(self->graph, is_row ? along(self, a, 1, 2) : a,
@@ -20,13 +18,17 @@ static gantry_value *matmul(step *self)
     return reshape(self, product, to);
 }
 
+static gantry_value *matmul(step *self)
+{
+    return multiply(self, input(self, 0), input(self, 1));
+}
+
 static gantry_value *matrix(step *self, size_t index, const char *transposed)
 {
     gantry_value *x = input(self, index);
-    if (gantry_value_rank(x) != 2) {
-        return REFUSE("input %zu must be a matrix", index + 1);
-    }
-    return integer_attribute(self, transposed, 0) != 0 ? gantry_transpose(self->graph, x, 0, 1) : x;
+    return integer_attribute(self, transposed, 0) != 0 && gantry_value_rank(x) > 1
+               ? gantry_transpose(self->graph, x, -2, -1)
+               : x;
 }
 
 static gantry_value *scaled(step *self, gantry_value *x, const char *name)
@@ -42,8 +44,7 @@ static gantry_value *scaled(step *self, gantry_value *x, const char *name)
 static gantry_value *gemm(step *self)
 {
     gantry_value *a = matrix(self, 0, "transA");
-    gantry_value *y =
-        scaled(self, gantry_matmul(self->graph, a, matrix(self, 1, "transB")), "alpha");
+    gantry_value *y = scaled(self, multiply(self, a, matrix(self, 1, "transB")), "alpha");
     return has_input(self, 2) && real_attribute(self, "beta", 1) != 0
                ? BINARY(ADD, y, broadcast(self, scaled(self, input(self, 2), "beta"), shape_of(y)))
                : y;

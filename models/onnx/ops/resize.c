@@ -21,7 +21,7 @@ typedef struct stretch {
 static double source_of(const stretch *by, int transform, double x)
 {
     double centered = (x + 0.5) * by->from / by->length;
-    double fraction = by->length > 1 ? x / (by->length - 1) : transform == CROP ? 0.5 : 0;
+    double fraction = by->count > 1 ? x / (by->count - 1) : transform == CROP ? 0.5 : 0;
     switch (transform) {
     case SYMMETRIC:
         return by->from / 2 * (1 - by->count / by->length) + centered - 0.5;

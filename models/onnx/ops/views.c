@@ -250,17 +250,17 @@ static gantry_value *move_blocks(step *self)
     if (from.rank != 4 || size < 1 || size > 1 << 7) {
         return REFUSE("it needs four axes and a blocksize from 1 to 128");
     }
+    bool is_by_depth = choice_attribute(self, "mode") == 0;
     if (!self->code) {
         x = RESHAPE(x, extent[0], extent[1], extent[2] / size, size, extent[3] / size, size);
-        x = permute(self, x, (int[]){0, 3, 5, 1, 2, 4});
+        x = permute(self, x, is_by_depth ? (int[]){0, 3, 5, 1, 2, 4} : (int[]){0, 1, 3, 5, 2, 4});
         return RESHAPE(x, extent[0], extent[1] * size * size, extent[2] / size, extent[3] / size);
     }
     int64_t depth = extent[1] / (size * size);
-    x = choice_attribute(self, "mode") == 0
-            ? permute(self, RESHAPE(x, extent[0], size, size, depth, extent[2], extent[3]),
-                      (int[]){0, 3, 4, 1, 5, 2})
-            : permute(self, RESHAPE(x, extent[0], depth, size, size, extent[2], extent[3]),
-                      (int[]){0, 1, 4, 2, 5, 3});
+    x = is_by_depth ? permute(self, RESHAPE(x, extent[0], size, size, depth, extent[2], extent[3]),
+                              (int[]){0, 3, 4, 1, 5, 2})
+                    : permute(self, RESHAPE(x, extent[0], depth, size, size, extent[2], extent[3]),
+                              (int[]){0, 1, 4, 2, 5, 3});
     return RESHAPE(x, extent[0], depth, extent[2] * size, extent[3] * size);
 }
 
@@ -275,7 +275,7 @@ const onnx_op onnx_view_ops[] = {
      .known = INPUT_BIT(1) | INPUT_BIT(3), .flags = ANY_ORDER},
     {"Reshape", 5, 2, 2, reshape_to, "allowzero", .known = AFTER_FIRST},
     {"Slice", 1, 1, 5, slice, "starts ends axes", .known = AFTER_FIRST, .flags = ANY_ORDER},
-    {"SpaceToDepth", 1, 1, 1, move_blocks, "blocksize", .code = false},
+    {"SpaceToDepth", 1, 1, 1, move_blocks, "blocksize mode=DCR|CRD", .code = false},
     {"Split", 2, 1, 2, split, "axis split num_outputs", .known = AFTER_FIRST, .flags = ANY_ORDER},
     {"Squeeze", 1, 1, 2, squeeze, "axes", .known = AFTER_FIRST},
     {"Tile", 6, 2, 2, tile, .known = AFTER_FIRST},
