@@ -1,5 +1,7 @@
 #include "core/plan/model.h"
 
+#include "core/graph/tensor.h"
+
 #include <math.h>
 
 enum { USUAL_OFFLOAD_BATCH = 32 };
@@ -84,9 +86,35 @@ void model_prepare(const planner *pass)
 static double footprint(const lane *user, const storage *data)
 {
     const gantry_value *source = data->value;
+    /* A mapped file takes nothing from the budget, but beyond it would be read in every run. */
+    if (!user->device->pool->owner && source->tensor && source->tensor->info.strides &&
+        (source->tensor->info.flags & GANTRY_TENSOR_MAPPED_FILE)) {
+        return (double)source->tensor->bytes;
+    }
     return (double)resident_footprint(
         &(lodging){source, user->device->pool, user->device->reads_packed && source->view.rank == 2,
                    NULL, NULL});
+}
+
+/* Its budget, so that others get what it cannot hold; but what they cannot hold stays here. */
+static double host_room(const model *run)
+{
+    const planner *pass = run->pass;
+    double homeless = 0;
+    double largest = 0;
+    for (size_t i = 0; i < pass->leaves.count; i++) {
+        const storage *data = pass->leaves.items[i];
+        double bytes =
+            is_resident(data->value) && data->now.home == NOWHERE ? value_bytes(data->value) : 0;
+        homeless += bytes;
+        largest = fmax(largest, bytes);
+    }
+    for (size_t i = 1; i < pass->body->domain_count; i++) {
+        homeless -= fmax(run->room[i], 0);
+    }
+    /* Loading another memory takes two buffers here. No memory is ever filled to the brim. */
+    double room = run->room[0] - 2 * fmin(largest + GANTRY_ALIGNMENT, STAGING_BYTES);
+    return homeless <= room ? room : homeless + largest;
 }
 
 void model_start(model *run, const planner *pass)
@@ -102,7 +130,6 @@ void model_start(model *run, const planner *pass)
         run->room[account_index(pass, domain_index(pass, &pass->body->lanes[i]))] -=
             (double)pass->shared->candidates[i].headroom;
     }
-    run->room[0] = INFINITY; /* what the host cannot hold, nothing can */
     for (size_t i = 0; i < pass->leaves.count; i++) {
         storage *data = pass->leaves.items[i];
         whereabouts *now = &data->now;
@@ -113,6 +140,7 @@ void model_start(model *run, const planner *pass)
                 now->home ? footprint(lane_of_domain(pass, (size_t)now->home), data) : 0;
         }
     }
+    run->room[0] = pass->body->domain_count > 1 ? host_room(run) : INFINITY;
 }
 
 double model_shortfall(const model *run, size_t index)
@@ -198,8 +226,8 @@ static void visit_resident(visit *look, storage *data)
     double bytes = footprint(look->user, data);
     bool fits =
         bytes <= look->room && bytes <= (double)look->user->device->pool->largest_allocation;
-    bool is_kept_out = look->domain && (look->run->is_closed[look->index] ||
-                                        (look->run->is_tight && data->is_only_looked_up));
+    bool is_kept_out = look->run->is_closed[look->index] ||
+                       (look->domain && look->run->is_tight && data->is_only_looked_up);
     bool stays = false;
     if (now->home == NOWHERE) {
         const storage *partner = data->partner;

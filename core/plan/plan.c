@@ -177,7 +177,8 @@ static bool make_more_room(planning *shared)
         candidate *option = &shared->candidates[i];
         const domain *share = shared->plan->body.lanes[i].domain;
         uint64_t excess;
-        if (share->pool->owner && check_budget(shared->plan, share, &excess) != GANTRY_OK &&
+        if (shared->plan->body.domain_count > 1 &&
+            check_budget(shared->plan, share, &excess) != GANTRY_OK &&
             option->headroom <= pool_room(share->pool)) {
             uint64_t working = working_bytes(share);
             option->headroom = option->headroom < working && excess < TOO_MANY_BYTES
