@@ -14,7 +14,7 @@ tests_core_gantry_broken_la_LDFLAGS = $(MODULE_FLAGS) -rpath /nowhere
 
 check_LTLIBRARIES += tests/core/libfixtures.la
 tests_core_libfixtures_la_SOURCES = tests/core/chains.c tests/core/chains.h \
-	tests/core/fixtures.c tests/core/fixtures.h
+	tests/core/fixtures.c tests/core/fixtures.h tests/core/mixes.c tests/core/mixes.h
 tests_core_libfixtures_la_CFLAGS = $(TEST_CFLAGS)
 
 core_tests = tests/core/loading tests/core/misuse tests/core/planning tests/core/running \
