@@ -102,19 +102,23 @@ static double host_room(const model *run)
     const planner *pass = run->pass;
     double homeless = 0;
     double largest = 0;
+    double large_count = 0;
     for (size_t i = 0; i < pass->leaves.count; i++) {
         const storage *data = pass->leaves.items[i];
         double bytes =
             is_resident(data->value) && data->now.home == NOWHERE ? value_bytes(data->value) : 0;
         homeless += bytes;
         largest = fmax(largest, bytes);
+        large_count += bytes >= SMALL_RESIDENT_BYTES;
     }
+    /* No memory is ever filled to the brim. */
+    double waste = homeless / fmax(large_count, 1) * 2 * (double)pass->body->domain_count;
     for (size_t i = 1; i < pass->body->domain_count; i++) {
         homeless -= fmax(run->room[i], 0);
     }
-    /* Loading another memory takes two buffers here. No memory is ever filled to the brim. */
+    /* Loading another memory takes two buffers here. */
     double room = run->room[0] - 2 * fmin(largest + GANTRY_ALIGNMENT, STAGING_BYTES);
-    return homeless <= room ? room : homeless + largest;
+    return homeless <= room ? room : homeless + waste;
 }
 
 void model_start(model *run, const planner *pass)
