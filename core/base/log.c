@@ -1,6 +1,6 @@
 #include "core/base/log.h"
 
-#include "core/base/status.h"
+#include "core/base/text.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -73,24 +73,17 @@ void profile_event(const logger *log, const char *lane, const char *name, uint64
             ",\n{\"ph\":\"X\",\"pid\":1,\"tid\":\"%s\",\"ts\":%" PRIu64 "e-3,\"dur\":%" PRIu64
             "e-3,\"name\":\"",
             lane, start_ns, end_ns - start_ns);
-    for (const unsigned char *byte = (const unsigned char *)name; *byte; byte++) {
-        bool is_plain = *byte >= ' ' && *byte < 0x7f && *byte != '"' && *byte != '\\';
-        fprintf(log->profile, is_plain ? "%c" : "\\u%04x", *byte);
+    for (size_t length; *name; name += larger(length, 1)) {
+        length = *name == '"' || *name == '\\' ? 0 : printable_length(name);
+        if (length) {
+            fwrite(name, 1, length, log->profile);
+        } else {
+            fprintf(log->profile, "\\u%04x", (uint8_t)*name);
+        }
     }
     fputs("\"}", log->profile);
     fflush(log->profile);
     funlockfile(log->profile);
-}
-
-/* Names from files must not start a line of their own or drive a terminal. */
-GANTRY_PRINTF(2, 0) static void format_line(char *line, const char *format, va_list arguments)
-{
-    vsnprintf(line, MESSAGE_BYTES, format, arguments);
-    for (char *letter = line; *letter; letter++) {
-        if ((unsigned char)*letter < ' ' || *letter == '\x7f') {
-            *letter = ' ';
-        }
-    }
 }
 
 void log_arguments(const logger *log, gantry_log_level level, const char *format, va_list arguments)

@@ -1,10 +1,7 @@
 #include "core/base/status.h"
 
 #include "config.h"
-
-#include <stdarg.h>
-#include <stdio.h>
-#include <string.h>
+#include "core/base/text.h"
 
 static _Thread_local char thread_message[MESSAGE_BYTES];
 
@@ -40,12 +37,9 @@ const char *gantry_error_message(void)
 
 gantry_status gantry_fail(gantry_status status, const char *format, ...)
 {
-    /* An argument may be the previous message. */
-    char message[MESSAGE_BYTES];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(message, sizeof message, format, arguments);
+    format_line(thread_message, format, arguments);
     va_end(arguments);
-    memcpy(thread_message, message, strlen(message) + 1);
     return status;
 }
