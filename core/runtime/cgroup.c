@@ -36,8 +36,21 @@ static double folder_quota(const char *folder, bool unified)
     return quota[0] > 0 && period[0] > 0 ? (double)quota[0] / (double)period[0] : INFINITY;
 }
 
+static double folder_memory(const char *folder, bool unified)
+{
+    long limit[2];
+    read_numbers(folder, unified ? "memory.max" : "memory.limit_in_bytes", limit);
+    return limit[0] > 0 ? (double)limit[0] : INFINITY;
+}
+
+typedef struct resource {
+    const char *mount;
+    const char *controller;
+    double (*read)(const char *folder, bool unified);
+} resource;
+
 /* A line is "id:controllers:path"; version 2 names no controllers. */
-static double line_quota(char *line, const char *mount)
+static double line_limit(char *line, const resource *wanted)
 {
     strsep(&line, ":");
     char *controllers = strsep(&line, ":");
@@ -46,31 +59,42 @@ static double line_quota(char *line, const char *mount)
         return INFINITY;
     }
     bool unified = !*controllers;
-    bool limits_cpu = unified;
+    bool applies = unified;
     for (char *controller; (controller = next_field(&controllers, ","));) {
-        limits_cpu |= strcmp(controller, "cpu") == 0;
+        applies |= strcmp(controller, wanted->controller) == 0;
     }
     /* A container sees its own group at the mount, whatever the path says; the walk ends there. */
-    double quota = INFINITY;
-    for (char *end = group + strlen(group); limits_cpu && end; end = strrchr(group, '/')) {
+    double limit = INFINITY;
+    for (char *end = group + strlen(group); applies && end; end = strrchr(group, '/')) {
         char folder[PATH_MAX];
         *end = '\0';
-        snprintf(folder, sizeof folder, "%s%s%s", mount, unified ? "" : "/cpu", group);
-        quota = fmin(quota, folder_quota(folder, unified));
+        snprintf(folder, sizeof folder, "%s/%s%s", wanted->mount, unified ? "" : wanted->controller,
+                 group);
+        limit = fmin(limit, wanted->read(folder, unified));
     }
-    return quota;
+    return limit;
 }
 
-double cgroup_cpu_quota(const char *membership, const char *mount)
+static double tightest_limit(const char *membership, const resource *wanted)
 {
     FILE *file = fopen(membership, "re");
     if (!file) {
         return 0;
     }
-    double quota = INFINITY;
+    double limit = INFINITY;
     for (char line[PATH_MAX]; fgets(line, sizeof line, file);) {
-        quota = fmin(quota, line_quota(line, mount));
+        limit = fmin(limit, line_limit(line, wanted));
     }
     fclose(file);
-    return isinf(quota) ? 0 : quota;
+    return isinf(limit) ? 0 : limit;
+}
+
+double cgroup_cpu_quota(const char *membership, const char *mount)
+{
+    return tightest_limit(membership, &(resource){mount, "cpu", folder_quota});
+}
+
+double cgroup_memory_limit(const char *membership, const char *mount)
+{
+    return tightest_limit(membership, &(resource){mount, "memory", folder_memory});
 }

@@ -6,4 +6,7 @@
  * where the groups are, in version 1 or 2. */
 double cgroup_cpu_quota(const char *membership, const char *mount);
 
+/* The same for memory, in bytes. Past it the kernel kills the process. */
+double cgroup_memory_limit(const char *membership, const char *mount);
+
 #endif

@@ -1,5 +1,6 @@
 #include "core/runtime/topology.h"
 
+#include "core/base/arena.h"
 #include "core/base/status.h"
 #include "core/runtime/cgroup.h"
 
@@ -11,6 +12,9 @@
 
 /* Kinds that differ by less are one design at several clock rates, as with preferred cores. */
 #define SLOW_KIND_SHARE 0.7
+
+#define OWN_GROUPS "/proc/self/cgroup"
+#define GROUP_MOUNT "/sys/fs/cgroup"
 
 static hwloc_obj_type_t core_type(const topology *found)
 {
@@ -114,7 +118,10 @@ gantry_status topology_probe(topology *found)
         hwloc_bitmap_fill(found->allowed);
     }
     hwloc_bitmap_and(found->allowed, found->allowed, usable);
-    return topology_survey(found, cgroup_cpu_quota("/proc/self/cgroup", "/sys/fs/cgroup"));
+    TRY(topology_survey(found, cgroup_cpu_quota(OWN_GROUPS, GROUP_MOUNT)));
+    uint64_t limit = (uint64_t)cgroup_memory_limit(OWN_GROUPS, GROUP_MOUNT);
+    found->memory_bytes = limit ? smaller(found->memory_bytes, limit) : found->memory_bytes;
+    return GANTRY_OK;
 }
 
 bool topology_member_cpus(const topology *found, int member, int threads, hwloc_bitmap_t cpus)

@@ -126,7 +126,7 @@ static double quota_of(const char *membership)
 
 START_TEST(the_tightest_quota_of_either_cgroup_version_counts)
 {
-    static const char *const folders[] = {"outer", "outer/inner", "cpu", "cpu/job"};
+    static const char *const folders[] = {"outer", "outer/inner", "cpu", "cpu/job", "memory"};
     for (int i = 0; i < COUNT(folders); i++) {
         ck_assert_int_eq(mkdir(test_path(folders[i]), 0700), 0);
     }
@@ -144,6 +144,16 @@ START_TEST(the_tightest_quota_of_either_cgroup_version_counts)
     write_text(test_path("cpu/job/cpu.cfs_period_us"), "50000\n");
     ck_assert_double_eq(quota_of("5:cpuset:/\n4:cpu,cpuacct:/job\n"), 0.5);
     ck_assert_double_eq(quota_of("5:cpuset:/job\n4:cpu,cpuacct:/\nnonsense\n"), 0);
+
+    const char *membership = test_path("membership");
+    write_text(membership, "0::/outer/inner\n");
+    write_text(test_path("outer/inner/memory.max"), "max\n");
+    ck_assert_double_eq(cgroup_memory_limit(membership, test_folder()), 0);
+    write_text(test_path("outer/memory.max"), "8589934592\n");
+    ck_assert_double_eq(cgroup_memory_limit(membership, test_folder()), 0x1p33);
+    write_text(membership, "4:cpu:/job\n3:memory:/job\n");
+    write_text(test_path("memory/memory.limit_in_bytes"), "1048576\n");
+    ck_assert_double_eq(cgroup_memory_limit(membership, test_folder()), 0x1p20);
 }
 END_TEST
 
