@@ -2,12 +2,41 @@
 
 #include <dlfcn.h>
 #include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/mman.h>
 #include <time.h>
+#include <unistd.h>
 
 /* A sleep overshoots by tens of microseconds, which matters only to short waits. */
 enum { SPIN_NS = 20 * 1000 * 1000, SLEEP_NS = 50 * 1000 };
+
+/* A driver stays loaded after its plugin is gone, and a fork copies it without its threads. So a
+ * named mapping, which lasts as long and is copied too, records the process that loaded it. */
+static bool is_inherited(const char *file)
+{
+    char mark[128];
+    int length = snprintf(mark, sizeof mark - 16, "gantry loaded %.80s in ", file);
+    long owner = 0;
+    FILE *mappings = fopen("/proc/self/maps", "re");
+    if (!mappings) {
+        return false;
+    }
+    for (char line[256]; !owner && fgets(line, sizeof line, mappings);) {
+        const char *found = strstr(line, mark);
+        owner = found ? strtol(found + length, NULL, 10) : 0;
+    }
+    fclose(mappings);
+    snprintf(mark + length, 16, "%d", (int)getpid());
+    int memory = owner ? -1 : memfd_create(mark, MFD_CLOEXEC);
+    if (memory >= 0) {
+        (void)mmap(NULL, 1, PROT_NONE, MAP_PRIVATE, memory, 0);
+        close(memory);
+    }
+    return owner && owner != getpid();
+}
 
 gantry_status gpu_load_library(const gantry_host *host, const char *file, const char *const *names,
                                void *functions)
@@ -18,6 +47,11 @@ gantry_status gpu_load_library(const gantry_host *host, const char *file, const 
         return host->fail(GANTRY_ERROR_DEVICE, "cannot load %s: %s", file, dlerror());
     }
     gantry_status status = GANTRY_OK;
+    if (is_inherited(file)) {
+        status = host->fail(GANTRY_ERROR_DEVICE,
+                            "%s was started before this process was forked, and cannot work in it",
+                            file);
+    }
     for (size_t i = 0; names[i] && status == GANTRY_OK; i++) {
         void *function = dlsym(library, names[i]);
         memcpy((char *)functions + (i * sizeof function), &function, sizeof function);
