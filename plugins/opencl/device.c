@@ -133,7 +133,12 @@ gantry_status opencl_copy(void *device, const gantry_copy *copy, gantry_event *d
                      : self->api->clEnqueueReadBuffer(queue, copy->buffer, CL_FALSE, copy->offset,
                                                       copy->bytes, copy->host, 0, NULL, NULL);
     }
-    return opencl_check(self, result ? result : opencl_end_work(self, copy->queue, done), "copy");
+    result = result ? result : opencl_end_work(self, copy->queue, done);
+    if (result) {
+        /* The core gets no event to wait for, and may free the host memory next. */
+        self->api->clFinish(queue);
+    }
+    return opencl_check(self, result, "copy");
 }
 
 typedef struct awaited {
