@@ -1,8 +1,10 @@
 #include "core/base/handle.h"
 
-#include <gantry/gantry.h>
+#include "core/base/status.h"
 
 #include <stdlib.h>
+
+#define SEAL UINT64_C(0xe9a7c3d1f58b2647)
 
 static _Thread_local struct {
     size_t depth;
@@ -13,10 +15,19 @@ void *handle_create(size_t bytes, void (*destroy)(void *object))
 {
     handle *created = calloc(1, bytes);
     if (created) {
+        created->seal = SEAL;
         atomic_init(&created->references, 1);
         created->destroy = destroy;
     }
     return created;
+}
+
+gantry_status handle_check(const void *object, void (*destroy)(void *object), const char *kind)
+{
+    const handle *checked = object;
+    return checked && checked->seal == SEAL && checked->destroy == destroy
+               ? GANTRY_OK
+               : FAIL(GANTRY_ERROR_ARGUMENT, "what was given as a %s is not one", kind);
 }
 
 void *handle_retain(const void *object)
@@ -35,6 +46,10 @@ static void free_handle(handle *gone)
 void gantry_release(void *object)
 {
     handle *released = object;
+    if (released && released->seal != SEAL) {
+        gantry_fail(GANTRY_ERROR_ARGUMENT, "gantry_release: that is not one of its handles");
+        return;
+    }
     if (!released || atomic_fetch_sub(&released->references, 1) != 1) {
         return;
     }

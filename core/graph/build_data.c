@@ -50,7 +50,8 @@ gantry_value *gantry_constant(gantry_graph *graph, const char *name, gantry_tens
         return graph_reject(graph, &draft, GANTRY_ERROR_ARGUMENT, "the tensor of '%s' is NULL",
                             name ? name : "");
     }
-    if (!graph_check(graph, "constant", list_append(&graph->tensors, &graph->memory, tensor))) {
+    if (!graph_check(graph, "constant", tensor_check(tensor)) ||
+        !graph_check(graph, "constant", list_append(&graph->tensors, &graph->memory, tensor))) {
         return NULL;
     }
     handle_retain(tensor);

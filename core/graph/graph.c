@@ -42,6 +42,7 @@ gantry_status gantry_graph_create(gantry_graph **graph)
 gantry_status gantry_graph_status(const gantry_graph *graph)
 {
     REQUIRE(graph);
+    TRY(handle_check(graph, destroy_graph, "graph"));
     return graph->status == GANTRY_OK ? GANTRY_OK : FAIL(graph->status, "%s", graph->message);
 }
 
@@ -290,9 +291,12 @@ gantry_status gantry_output(gantry_graph *graph, const char *name, gantry_value 
 
 void gantry_graph_set_precision(gantry_graph *graph, gantry_precision precision)
 {
-    if (graph && (unsigned)precision <= GANTRY_PRECISION_INT8) {
+    if (gantry_graph_status(graph) != GANTRY_OK) {
+        return;
+    }
+    if ((unsigned)precision <= GANTRY_PRECISION_INT8) {
         graph->precision = precision;
-    } else if (graph) {
+    } else {
         graph_check(graph, "precision",
                     FAIL(GANTRY_ERROR_ARGUMENT, "%d is not a precision", (int)precision));
     }

@@ -16,6 +16,11 @@ static void destroy_tensor(void *object)
     }
 }
 
+gantry_status tensor_check(const gantry_tensor *tensor)
+{
+    return handle_check(tensor, destroy_tensor, "tensor");
+}
+
 /* Sets the caller's strides, and counts the elements from the lowest to the highest. */
 static gantry_status apply_strides(const int64_t *strides, view *of, int64_t *span)
 {
@@ -103,7 +108,7 @@ gantry_status gantry_tensor_create(const gantry_tensor_info *info, gantry_tensor
 
 const gantry_tensor_info *gantry_tensor_describe(const gantry_tensor *tensor)
 {
-    return tensor ? &tensor->info : NULL;
+    return tensor && tensor_check(tensor) == GANTRY_OK ? &tensor->info : NULL;
 }
 
 size_t gantry_tensor_bytes(const gantry_tensor *tensor)

@@ -14,6 +14,9 @@ struct gantry_tensor {
     const gantry_tensor *whole; /* what it is some rows of, or itself */
 };
 
+/* Fails for anything but a tensor. */
+gantry_status tensor_check(const gantry_tensor *tensor);
+
 /* A tensor that owns a copy of row-major data. */
 gantry_status tensor_copy(gantry_dtype dtype, int rank, const int64_t *shape, const void *data,
                           gantry_tensor **tensor);

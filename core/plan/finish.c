@@ -18,6 +18,7 @@ static gantry_status measure_scratch(const step *next)
     uint64_t bytes = 0;
     gantry_status status = GANTRY_OK;
     if (target->plugin->table.measure) {
+        trace_step(&target->plugin->runtime->log, "measure %s on %s", next->name, target->name);
         device_lock(target);
         status = device_result(target,
                                target->plugin->table.measure(target->context, next->split, &bytes));

@@ -6,8 +6,16 @@
 #define OFFLOAD_SECONDS 20e-6
 #define OFFLOAD_BYTES_PER_SECOND 25e9
 
+static void destroy_plan(void *object);
+
+gantry_status plan_check(const gantry_plan *plan)
+{
+    return handle_check(plan, destroy_plan, "plan");
+}
+
 gantry_status plan_enter(gantry_plan *plan)
 {
+    TRY(plan_check(plan));
     TRY(runtime_enter(plan->client.runtime));
     pthread_mutex_lock(&plan->lock);
     return GANTRY_OK;
@@ -87,8 +95,36 @@ static gantry_status choose_candidates(planning *shared)
     if (!shared->candidates) {
         return OUT_OF_MEMORY();
     }
-    for (; shared->candidate_count < devices.count; shared->candidate_count++) {
-        shared->candidates[shared->candidate_count].device = devices.items[shared->candidate_count];
+    for (size_t i = 0; i < devices.count; i++) {
+        if (device_check(devices.items[i]) == GANTRY_OK) {
+            shared->candidates[shared->candidate_count++].device = devices.items[i];
+        } else if (!shared->candidate_count) {
+            shared->first_reason = "first of the devices that are not lost";
+        }
+    }
+    return shared->candidate_count ? GANTRY_OK : GANTRY_ERROR_DEVICE;
+}
+
+/* After the candidates are chosen, so that whatever passes here lies on one of them. */
+static gantry_status check_nothing_is_lost(const planning *shared)
+{
+    const gantry_plan *plan = shared->plan;
+    for (size_t i = 0; i < plan->graph->values.count; i++) {
+        const gantry_value *value = plan->graph->values.items[i];
+        const rule *wish = shared->is_live[i] ? policy_rule(plan->scheduler, value) : NULL;
+        for (size_t part = 0; wish && part < wish->count; part++) {
+            if (device_check(wish->parts[part].device) != GANTRY_OK) {
+                return FAIL(GANTRY_ERROR_DEVICE, "a pin is impossible: %s", gantry_error_message());
+            }
+        }
+        const resident *state = shared->is_live[i] && value->op == OP_STATE
+                                    ? resident_find(plan->scheduler, &(lodging){.source = value})
+                                    : NULL;
+        if (state && pool_is_lost(state->pool)) {
+            return FAIL(GANTRY_ERROR_STATE,
+                        "state '%s' was lost with %s; see gantry_scheduler_clear_state()",
+                        state->state, state->pool->name);
+        }
     }
     return GANTRY_OK;
 }
@@ -106,11 +142,23 @@ static gantry_status add_domain(plan_body *body, pool *memory)
 
 static gantry_status run_passes(planner *pass)
 {
-    static gantry_status (*const passes[])(planner *) = {specialize,     survey, assign,     place,
-                                                         fuse,           emit,   order,      split,
-                                                         lay_out_arenas, finish, list_values};
+    static const struct {
+        const char *name;
+        gantry_status (*run)(planner *);
+    } passes[] = {{"specialize", specialize},
+                  {"survey", survey},
+                  {"assign", assign},
+                  {"place", place},
+                  {"fuse", fuse},
+                  {"emit", emit},
+                  {"order", order},
+                  {"split", split},
+                  {"lay out", lay_out_arenas},
+                  {"finish", finish},
+                  {"list values", list_values}};
     for (size_t i = 0; i < sizeof passes / sizeof *passes; i++) {
-        TRY(passes[i](pass));
+        trace_step(&pass->shared->plan->client.runtime->log, "plan: %s", passes[i].name);
+        TRY(passes[i].run(pass));
     }
     return GANTRY_OK;
 }
@@ -212,6 +260,7 @@ static gantry_status make_body(planning *shared)
     }
     TRY(find_live_values(shared));
     TRY(choose_candidates(shared));
+    TRY(check_nothing_is_lost(shared));
     for (bool again = true; again;) {
         size_t broken = count_broken(shared);
         body_clear(plan);

@@ -110,6 +110,7 @@ typedef struct variant {
     size_table sizes;
     list steps;
     gantry_plan_info info;
+    bool has_run;
     const char **places; /* for each value of the caller's graph; NULL if it is not needed */
 } variant;
 
@@ -157,6 +158,9 @@ struct gantry_plan {
         char message[MESSAGE_BYTES];
     } background;
 };
+
+/* Fails for anything but a plan. */
+gantry_status plan_check(const gantry_plan *plan);
 
 /* Brackets each public call on a plan. */
 gantry_status plan_enter(gantry_plan *plan);

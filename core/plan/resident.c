@@ -144,9 +144,21 @@ gantry_status resident_create(gantry_scheduler *scheduler, const lodging *wanted
 
 void resident_release(gantry_scheduler *scheduler, resident *used)
 {
-    if (--used->plans == 0 && !(used->state && (used->is_loaded || used->is_spoiled))) {
+    if (--used->plans == 0 && used->is_abandoned) {
+        destroy_resident(used);
+    } else if (!used->plans && !(used->state && (used->is_loaded || used->is_spoiled))) {
         tdelete(used, &scheduler->residents, compare_keys);
         destroy_resident(used);
+    }
+}
+
+/* The plans that have it can no longer run, and later ones make the state anew. */
+static void abandon(gantry_scheduler *scheduler, resident *state)
+{
+    tdelete(state, &scheduler->residents, compare_keys);
+    state->is_abandoned = true;
+    if (!state->plans) {
+        destroy_resident(state);
     }
 }
 
@@ -169,11 +181,18 @@ gantry_status residents_clear_state(gantry_scheduler *scheduler)
 {
     state_list found = {0};
     twalk_r(scheduler->residents, collect_state, &found);
+    size_t kept = 0;
     for (size_t i = 0; i < found.states.count && found.status == GANTRY_OK; i++) {
         resident *state = found.states.items[i];
+        if (pool_is_lost(state->pool)) {
+            abandon(scheduler, state);
+            continue;
+        }
         state->is_loaded = false;
         state->is_spoiled = true; /* until the zeros are in */
+        found.states.items[kept++] = state;
     }
+    found.states.count = kept;
     if (found.status == GANTRY_OK) {
         found.status = residents_load(&found.states);
     }

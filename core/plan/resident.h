@@ -37,7 +37,8 @@ typedef struct resident {
     block *block;
     uint64_t offset;
     bool is_loaded;
-    bool is_spoiled; /* a state that a failed run wrote */
+    bool is_spoiled;   /* a state that a failed run wrote */
+    bool is_abandoned; /* a state on a lost device; its name is free again */
     size_t plans;
     size_t listed_in; /* the planning run that last counted it */
 } resident;

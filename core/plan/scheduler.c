@@ -2,8 +2,11 @@
 
 #include "core/plan/resident.h"
 
+static void destroy_scheduler(void *object);
+
 gantry_status scheduler_enter(gantry_scheduler *scheduler)
 {
+    TRY(handle_check(scheduler, destroy_scheduler, "scheduler"));
     TRY(runtime_enter(scheduler->client.runtime));
     pthread_mutex_lock(&scheduler->lock);
     return GANTRY_OK;

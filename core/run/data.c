@@ -132,6 +132,7 @@ static gantry_status bind_tensor(gantry_plan *plan, const char *name, gantry_ten
     port *subject;
     TRY(find_port(plan, name, NULL, &subject));
     if (tensor) {
+        TRY(tensor_check(tensor));
         /* Named sizes may still change, so they are checked when the plan runs. */
         bool fits =
             tensor->info.dtype == subject->dtype && tensor->view.rank == subject->shape.rank;

@@ -72,16 +72,17 @@ static gantry_status run_split(gantry_plan *plan, step *next)
     const gantry_plugin *table = &target->plugin->table;
     gantry_launch launch = {sizeof launch, next->lane->domain->buffers, plan->sizes, &plan->cancel,
                             event_before(next)};
+    TRY(device_check(target));
     trace_step(&plan->client.runtime->log, "run %s on %s", next->name, target->name);
     plan->counters.splits++;
     if (next->is_compiled) {
-        return device_result(target,
-                             table->launch(target->context, next->program, &launch, &next->done));
+        return device_work_result(
+            target, table->launch(target->context, next->program, &launch, &next->done));
     }
     for (size_t i = 0; i < next->split->group_count; i++) {
         TRY(check_cancelled(plan));
-        TRY(device_result(target,
-                          table->run(target->context, next->split->groups[i]->nodes[0], &launch)));
+        TRY(device_work_result(
+            target, table->run(target->context, next->split->groups[i]->nodes[0], &launch)));
     }
     return GANTRY_OK;
 }

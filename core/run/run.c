@@ -6,11 +6,13 @@
 #include <math.h>
 #include <string.h>
 
+/* This also finds a lost device, before a run has changed any state. */
 static gantry_status compile_variant(const gantry_plan *plan, const variant *chosen)
 {
     for (size_t i = 0; i < chosen->steps.count; i++) {
         step *next = chosen->steps.items[i];
         device *target = next->lane->device;
+        TRY(device_check(target));
         if (!next->split || next->is_compiled || !target->plugin->table.compile) {
             continue;
         }
@@ -87,6 +89,7 @@ static gantry_status run_plan(gantry_plan *plan)
     TRY(data_before_run(plan));
     TRY(compile_variant(plan, plan->current));
     TRY(run_with_state(plan));
+    plan->current->has_run = true;
     TRY(plan->options.profile ? learn_from_profile(plan) : GANTRY_OK);
     data_after_run(plan);
     return GANTRY_OK;
@@ -133,11 +136,27 @@ static void *run_in_background(void *argument)
     return NULL;
 }
 
+/* Software drivers compile a kernel when it is first launched. */
+static bool run_compiles(const variant *chosen)
+{
+    bool compiles = false;
+    for (size_t i = 0; i < chosen->steps.count && !chosen->has_run; i++) {
+        const step *next = chosen->steps.items[i];
+        compiles |= next->lane->device->capabilities.kind == GANTRY_DEVICE_SOFTWARE;
+    }
+    return compiles;
+}
+
 static gantry_status start(gantry_plan *plan)
 {
     if (plan->background.is_started) {
         return FAIL(GANTRY_ERROR_STATE, "the run that was started has not been waited for");
     }
+    /* No compiler may be at work when this returns: should the process exit, its exit handlers
+     * would free what it is using. */
+    TRY(plan_enter(plan));
+    bool must_finish = run_compiles(plan->current);
+    TRY(plan_leave(plan, compile_variant(plan, plan->current)));
     plan->background.is_started =
         thread_start(&plan->background.thread, "gantry-run", run_in_background, plan);
     if (!plan->background.is_started) {
@@ -146,6 +165,9 @@ static gantry_status start(gantry_plan *plan)
     /* From then on, other calls on the plan, later users of its state and a shutdown wait for the
      * run. */
     while (sem_wait(&plan->background.has_entered) != 0 && errno == EINTR) {
+    }
+    if (must_finish && plan_enter(plan) == GANTRY_OK) {
+        plan_leave(plan, GANTRY_OK);
     }
     return GANTRY_OK;
 }
@@ -172,6 +194,7 @@ static gantry_status wait_for_end(gantry_plan *plan, double timeout_seconds)
 /* These two do not take the plan's lock, which the run holds. */
 static gantry_status enter_background(gantry_plan *plan)
 {
+    TRY(plan_check(plan));
     TRY(runtime_enter(plan->client.runtime));
     pthread_mutex_lock(&plan->background.lock);
     return GANTRY_OK;
@@ -200,7 +223,7 @@ gantry_status gantry_plan_wait(gantry_plan *plan, double timeout_seconds)
 
 void gantry_plan_cancel(gantry_plan *plan)
 {
-    if (plan) {
+    if (plan && plan_check(plan) == GANTRY_OK) {
         __atomic_store_n(&plan->cancel, 1, __ATOMIC_RELAXED);
     }
 }

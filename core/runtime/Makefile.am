@@ -5,4 +5,5 @@ core_libcore_la_SOURCES += \
 	core/runtime/rates.c core/runtime/rates.h core/runtime/runtime.c core/runtime/runtime.h \
 	core/runtime/selection.c core/runtime/selection.h core/runtime/staging.c \
 	core/runtime/staging.h core/runtime/team.c core/runtime/team.h core/runtime/topology.c \
-	core/runtime/topology.h
+	core/runtime/topology.h \
+	core/runtime/library.c core/runtime/library.h

@@ -6,15 +6,17 @@
 #include <gantry/layout.h>
 
 #include <inttypes.h>
-#include <math.h>
 #include <string.h>
 #include <strings.h>
 
 enum { MOST_DEVICES = 1024 }; /* of one plugin */
 
+/* Beyond any machine, and low enough that estimates stay finite. */
+#define HIGHEST_RATE 1e24
+
 static bool is_rate(double figure)
 {
-    return figure >= 0 && isfinite(figure);
+    return figure == 0 || (figure >= 1 && figure <= HIGHEST_RATE);
 }
 
 static void share_account(device *added)
@@ -43,9 +45,13 @@ gantry_status device_add(plugin *source, const gantry_capabilities *capabilities
     if (!known.description || (unsigned)known.kind > GANTRY_DEVICE_SOFTWARE ||
         !is_rate(known.flops) || !is_rate(known.bytes_per_second) || !is_rate(known.half_flops) ||
         !is_rate(known.int8_flops) || !is_rate(known.link_bytes_per_second) ||
-        !is_rate(known.link_seconds)) {
-        return FAIL(GANTRY_ERROR_DEVICE,
-                    "a device needs a struct_size, a description, a known kind and finite rates");
+        !(known.link_seconds >= 0 && known.link_seconds <= HIGHEST_RATE)) {
+        return FAIL(GANTRY_ERROR_DEVICE, "a device needs a struct_size, a description, a known "
+                                         "kind and rates of 0 or 1 to 1e24");
+    }
+    if (known.largest_allocation && known.largest_allocation < GANTRY_ALIGNMENT) {
+        return FAIL(GANTRY_ERROR_DEVICE, "a device must allow allocations of %d bytes",
+                    GANTRY_ALIGNMENT);
     }
     known.struct_size = sizeof known;
     known.exports = source->table.allocate && source->table.export_memory ? known.exports : 0;
@@ -118,10 +124,29 @@ gantry_status device_result(const device *target, gantry_status status)
                                : FAIL(status, "%s: %s", target->name, gantry_error_message());
 }
 
+gantry_status device_work_result(device *target, gantry_status status)
+{
+    if (status == GANTRY_ERROR_DEVICE && !target->is_lost) {
+        snprintf(target->loss, sizeof target->loss, "%s", gantry_error_message());
+        target->is_lost = true;
+        log_message(&target->plugin->runtime->log, GANTRY_LOG_ERROR, "%s is lost: %s", target->name,
+                    target->loss);
+    }
+    return device_result(target, status);
+}
+
+gantry_status device_check(const device *target)
+{
+    return target->is_lost
+               ? FAIL(GANTRY_ERROR_DEVICE, "%s was lost: %s", target->name, target->loss)
+               : GANTRY_OK;
+}
+
 gantry_status device_open(device *target)
 {
     const plugin *source = target->plugin;
     gantry_status status = GANTRY_OK;
+    TRY(device_check(target));
     device_lock(target);
     if (!target->is_open) {
         trace_step(&source->runtime->log, "open %s", target->name);
@@ -154,10 +179,11 @@ gantry_status device_copy(device *target, const gantry_copy *copy, gantry_event 
     if (!copy->bytes) {
         return GANTRY_OK;
     }
+    TRY(device_check(target));
     trace_step(&target->plugin->runtime->log, "copy %" PRIu64 " bytes %s %s", copy->bytes,
                direction_word(copy->direction), target->name);
     gantry_event event = {copy->queue, 0};
-    TRY(device_result(target, target->plugin->table.copy(target->context, copy, &event)));
+    TRY(device_work_result(target, target->plugin->table.copy(target->context, copy, &event)));
     *done = event.ticket ? event : *done;
     return GANTRY_OK;
 }
@@ -165,9 +191,11 @@ gantry_status device_copy(device *target, const gantry_copy *copy, gantry_event 
 gantry_status device_wait(device *target, gantry_event event)
 {
     const gantry_plugin *table = &target->plugin->table;
-    return event.ticket && table->wait
-               ? device_result(target, table->wait(target->context, event, UINT64_MAX))
-               : GANTRY_OK;
+    if (!event.ticket || !table->wait) {
+        return GANTRY_OK;
+    }
+    trace_step(&target->plugin->runtime->log, "wait for %s", target->name);
+    return device_work_result(target, table->wait(target->context, event, UINT64_MAX));
 }
 
 gantry_status device_drain(device *target, gantry_event event, gantry_status status)

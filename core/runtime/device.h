@@ -21,6 +21,8 @@ struct device {
     account own_account;
     pthread_mutex_t lock; /* held for each call into the plugin, and until queued work is done */
     bool is_open;
+    atomic_bool is_lost;
+    char loss[256]; /* the message that came with it; set first */
 };
 
 gantry_status device_add(plugin *source, const gantry_capabilities *capabilities, void *context);
@@ -45,6 +47,18 @@ void device_unlock(device *target);
 
 /* Passes on the result of a call into the plugin, with the device's name before a message. */
 gantry_status device_result(const device *target, gantry_status status);
+
+/* The same, with the lock held, for allocating, copying, running and waiting. There,
+ * GANTRY_ERROR_DEVICE means that the device is lost, with its memory, for the runtime's life. */
+gantry_status device_work_result(device *target, gantry_status status);
+
+/* Fails, with the cause, if it is lost. It then gets no more work, only the calls that clean up. */
+gantry_status device_check(const device *target);
+
+static inline bool pool_is_lost(const pool *memory)
+{
+    return memory->owner && memory->owner->is_lost;
+}
 
 static inline const char *direction_word(gantry_direction direction)
 {

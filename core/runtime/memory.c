@@ -110,6 +110,22 @@ static device *allocator_of(const buffer *allocated)
 }
 
 /* `shared` is NULL unless the memory is for export. */
+static gantry_status allocate_on_device(device *allocator, gantry_shared_memory *shared,
+                                        buffer *result)
+{
+    const gantry_plugin *table = &allocator->plugin->table;
+    TRY(device_check(allocator));
+    device_lock(allocator);
+    gantry_status status =
+        shared ? table->export_memory(allocator->context, shared, &result->handle)
+               : table->allocate(allocator->context, result->kind, result->bytes, &result->handle);
+    /* The core can do without the other kinds. */
+    status = result->kind == GANTRY_MEMORY_DEVICE ? device_work_result(allocator, status)
+                                                  : device_result(allocator, status);
+    device_unlock(allocator);
+    return status;
+}
+
 static gantry_status allocate(pool *from, device *pinner, gantry_shared_memory *shared,
                               uint64_t bytes, buffer *allocated)
 {
@@ -117,20 +133,11 @@ static gantry_status allocate(pool *from, device *pinner, gantry_shared_memory *
     buffer result = {from, pinner, NULL, round_up(larger(bytes, 1), GANTRY_ALIGNMENT),
                      shared ? GANTRY_MEMORY_EXPORTED : kind};
     TRY(reserve(from, result.bytes));
-    trace_step(&from->runtime->log, "allocate %" PRIu64 " bytes on %s", result.bytes, from->name);
+    trace_step(&from->runtime->log, "allocate %" PRIu64 " bytes on %s%s%s", result.bytes,
+               from->name, pinner ? " for " : "", pinner ? pinner->name : "");
     device *allocator = allocator_of(&result);
-    gantry_status status;
-    if (allocator) {
-        const gantry_plugin *table = &allocator->plugin->table;
-        device_lock(allocator);
-        status = device_result(
-            allocator,
-            shared ? table->export_memory(allocator->context, shared, &result.handle)
-                   : table->allocate(allocator->context, kind, result.bytes, &result.handle));
-        device_unlock(allocator);
-    } else {
-        status = allocate_on_host(result.bytes, &result.handle);
-    }
+    gantry_status status = allocator ? allocate_on_device(allocator, shared, &result)
+                                     : allocate_on_host(result.bytes, &result.handle);
     if (status == GANTRY_OK) {
         *allocated = result;
     } else {
@@ -176,8 +183,9 @@ void buffer_free(buffer *allocated)
     if (!allocated->pool) {
         return;
     }
-    trace_step(&allocated->pool->runtime->log, "free %" PRIu64 " bytes on %s", allocated->bytes,
-               allocated->pool->name);
+    trace_step(&allocated->pool->runtime->log, "free %" PRIu64 " bytes on %s%s%s", allocated->bytes,
+               allocated->pool->name, allocated->pinner ? " for " : "",
+               allocated->pinner ? allocated->pinner->name : "");
     device *allocator = allocator_of(allocated);
     if (allocator) {
         device_lock(allocator);

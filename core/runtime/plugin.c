@@ -1,6 +1,7 @@
 #include "core/runtime/plugin.h"
 
 #include "config.h"
+#include "core/runtime/library.h"
 #include "core/runtime/runtime.h"
 
 #include <dirent.h>
@@ -102,10 +103,8 @@ static gantry_status open_library(plugin *source)
         return FAIL(GANTRY_ERROR_FILE, "%s has the same name and comes first", earlier->info.path);
     }
     trace_step(&runtime->log, "load %s", source->info.path);
-    void *library = dlopen(source->info.path, RTLD_NOW | RTLD_LOCAL);
-    if (!library) {
-        return FAIL(GANTRY_ERROR_FILE, "%s", dlerror());
-    }
+    void *library;
+    TRY(library_open(source->info.path, &library));
     gantry_status status = read_table(source, library);
     if (status == GANTRY_OK) {
         source->library = library;

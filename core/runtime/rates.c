@@ -3,6 +3,7 @@
 #include "core/runtime/runtime.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <stdlib.h>
@@ -77,8 +78,14 @@ void rates_load(device *target)
     gantry_rates stored = target->rates = reported_rates(target);
     char subject[SUBJECT_BYTES];
     char path[PATH_MAX];
-    FILE *file = identify(target, subject, path) ? fopen(path, "re") : NULL;
+    /* Without O_NONBLOCK, a named pipe would wait for a writer. */
+    int descriptor =
+        identify(target, subject, path) ? open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK) : -1;
+    FILE *file = descriptor >= 0 ? fdopen(descriptor, "r") : NULL;
     if (!file) {
+        if (descriptor >= 0) {
+            close(descriptor);
+        }
         return;
     }
     char line[SUBJECT_BYTES];

@@ -1,10 +1,13 @@
 #include "core/runtime/runtime.h"
 
+#include <dlfcn.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 enum { MOST_THREADS = 1024 };
+
+static void destroy_runtime(void *object);
 
 /* A forked child has the parent's locks, but neither its threads nor its GPU contexts. */
 static bool is_inherited(const gantry_runtime *runtime)
@@ -20,6 +23,7 @@ static void pass_gate(gantry_runtime *runtime)
 
 gantry_status runtime_enter(gantry_runtime *runtime)
 {
+    TRY(handle_check(runtime, destroy_runtime, "runtime"));
     if (is_inherited(runtime)) {
         return FAIL(GANTRY_ERROR_STATE,
                     "the runtime belongs to the parent process; create one after the fork");
@@ -100,11 +104,15 @@ static void take_down(gantry_runtime *runtime)
     topology_free(&runtime->topology);
     trace_step(&runtime->log, "done");
     logger_close(&runtime->log);
+    if (runtime->own_library) {
+        dlclose(runtime->own_library);
+    }
 }
 
 void gantry_runtime_shutdown(gantry_runtime *runtime)
 {
-    if (!runtime || is_inherited(runtime)) {
+    if (!runtime || handle_check(runtime, destroy_runtime, "runtime") != GANTRY_OK ||
+        is_inherited(runtime)) {
         return;
     }
     atomic_store(&runtime->stopping, true);
@@ -117,6 +125,13 @@ void gantry_runtime_shutdown(gantry_runtime *runtime)
         take_down(runtime);
     }
     runtime_leave(runtime);
+}
+
+void gantry_runtime_exit(gantry_runtime *runtime, int status)
+{
+    gantry_runtime_shutdown(runtime);
+    fflush(NULL);
+    _exit(status);
 }
 
 static void destroy_runtime(void *object)
@@ -188,8 +203,17 @@ static gantry_status probe_required(gantry_runtime *runtime)
                : GANTRY_OK;
 }
 
+/* A host that unloads the library without a shutdown would take the workers' code away. */
+static void *retain_own_library(void)
+{
+    static const char anchor = 0;
+    Dl_info self;
+    return dladdr(&anchor, &self) ? dlopen(self.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+}
+
 static gantry_status set_up(gantry_runtime *runtime, const gantry_runtime_options *options)
 {
+    runtime->own_library = retain_own_library();
     TRY(settings_read(&runtime->settings, &runtime->memory, options->settings));
     TRY(logger_open(&runtime->log, &runtime->settings, options));
     TRY(selection_parse("GANTRY_BACKENDS", settings_value(&runtime->settings, NULL, "BACKENDS"),

@@ -24,6 +24,7 @@ typedef struct client {
 struct gantry_runtime {
     handle handle;
     pid_t process;
+    void *own_library; /* kept mapped until shutdown */
     atomic_bool stopping;
     bool stopped;
     pthread_rwlock_t gate; /* read by each call in progress, written by shutdown */

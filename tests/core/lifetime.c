@@ -171,28 +171,6 @@ START_TEST(each_failed_allocation_is_a_status)
 }
 END_TEST
 
-START_TEST(each_failed_plugin_call_is_a_status)
-{
-    int failures = 0;
-    for (int turn = 1; turn < 60; turn++) {
-        char setting[64];
-        snprintf(setting, sizeof setting, "GANTRY_MOCK_FAIL_AT=%d", turn);
-        void *handles[HANDLES] = {NULL};
-        gantry_status status =
-            try_runtime(SETTINGS(TWO_DEVICES, setting), (gantry_runtime **)&handles[RUNTIME]);
-        status = status ? status : do_job(handles);
-        if (status != GANTRY_OK) {
-            failures++;
-            ck_assert_fails(status, GANTRY_ERROR_DEVICE, "injected failure");
-            release_from(handles, SCHEDULER);
-            ck_assert_ok(handles[RUNTIME] ? do_job(handles) : GANTRY_OK);
-        }
-        release_from(handles, RUNTIME);
-    }
-    ck_assert_int_gt(failures, 15);
-}
-END_TEST
-
 START_TEST(a_reserved_plan_neither_allocates_nor_compiles)
 {
     setenv("GANTRY_TRACE", test_path("trace"), 1);
@@ -332,7 +310,6 @@ Suite *test_suite(void)
     tcase_add_test(tests, shutdown_goes_in_order_and_leaves_handles_inert);
     tcase_add_loop_test(tests, handles_are_released_in_any_order, 0, 2 * 4 * 3 * 2);
     tcase_add_test(tests, each_failed_allocation_is_a_status);
-    tcase_add_test(tests, each_failed_plugin_call_is_a_status);
     tcase_add_test(tests, a_reserved_plan_neither_allocates_nor_compiles);
     tcase_add_test(tests, threads_share_a_runtime_until_it_shuts_down);
     tcase_add_test(tests, shutdown_waits_for_a_run_in_the_background);

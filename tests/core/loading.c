@@ -1,9 +1,11 @@
 /* Settings, finding plugins, and choosing devices. */
 #include "tests/core/fixtures.h"
 
+#include <link.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 static const gantry_runtime_info *describe(gantry_runtime *runtime)
@@ -37,11 +39,24 @@ static const struct {
     const char *fault;
     const char *reason;
 } faults[] = {
-    {"declines", "declines ABI 1.0"},           {"short", "too short"},
-    {"newer major", "needs ABI 2.0"},           {"older major", "needs ABI 0.0"},
-    {"newer minor", "needs ABI 1.1"},           {"name", "calls itself 'other'"},
-    {"supports", "function: supports"},         {"run", "function: run"},
-    {"partial", "compile, launch and release"}, {"capabilities", "finite rates"},
+    {"declines", "declines ABI 1.0"},
+    {"short", "too short"},
+    {"newer major", "needs ABI 2.0"},
+    {"older major", "needs ABI 0.0"},
+    {"newer minor", "needs ABI 1.1"},
+    {"name", "calls itself 'other'"},
+    {"supports", "function: supports"},
+    {"run", "function: run"},
+    {"partial", "compile, launch and release"},
+    {"no number", "rates of"},
+    {"negative", "rates of"},
+    {"slow", "rates of"},
+    {"fast", "rates of"},
+    {"kind", "a known kind"},
+    {"no size", "a struct_size"},
+    {"no description", "a description"},
+    {"largest", "must allow allocations"},
+    {"endless", "up to 1024 devices"},
     {"no devices", "found no devices"},
 };
 
@@ -76,11 +91,57 @@ START_TEST(files_that_are_no_plugins_are_listed_with_reasons)
     snprintf(path, sizeof path, "GANTRY_PLUGIN_PATH= %s ::%s/absent:" PLUGIN_FOLDERS, test_folder(),
              test_folder());
     gantry_runtime *runtime = new_runtime(SETTINGS(path));
-    assert_rejected(find_plugin(runtime, "gantry-text.so", 0), "invalid ELF header");
+    assert_rejected(find_plugin(runtime, "gantry-text.so", 0), "not a library");
     assert_rejected(find_plugin(runtime, "gantry-entry.so", 0), "does not export");
     assert_rejected(find_plugin(runtime, "gantry-Bad Name.so", 0), "lower-case");
     assert_rejected(find_plugin(runtime, "/absent", 0), "cannot read the folder");
     assert_rejected(find_plugin(runtime, "gantry-cpu.so", 1), "same name");
+    gantry_release(runtime);
+}
+END_TEST
+
+/* A copy of a good plugin: its first `percent`, with the first `old` changed. */
+static void write_damaged(const char *name, size_t percent, const void *old, const void *changed,
+                          size_t length)
+{
+    static char bytes[1 << 20];
+    FILE *file = fopen(BUILD_FOLDER "/tests/core/.libs/gantry-broken.so", "r");
+    ck_assert_ptr_nonnull(file);
+    size_t size = fread(bytes, 1, sizeof bytes, file);
+    fclose(file);
+    char *place = memmem(bytes, size, old, length);
+    ck_assert_ptr_nonnull(place);
+    memcpy(place, changed, length);
+    file = fopen(test_path(name), "w");
+    ck_assert(file && fwrite(bytes, size * percent / 100, 1, file) == 1 && fclose(file) == 0);
+}
+
+START_TEST(damaged_libraries_are_listed_with_reasons)
+{
+    extern const ElfW(Ehdr) __ehdr_start;
+    write_damaged("gantry-cut.so", 10, "", "", 0);
+    write_damaged("gantry-narrow.so", 100, ELFMAG "\2", ELFMAG "\1", SELFMAG + 1);
+    write_damaged("gantry-foreign.so", 100, (uint16_t[]){ET_DYN, __ehdr_start.e_machine},
+                  (uint16_t[]){ET_DYN, EM_SPARCV9}, 4);
+    write_damaged("gantry-needy.so", 100, "libc.so", "lib_.so", strlen("libc.so"));
+    ck_assert_int_eq(mkfifo(test_path("gantry-pipe.so"), 0600), 0);
+    ck_assert_int_eq(mkdir(test_path("gantry-folder.so"), 0700), 0);
+    ck_assert_int_eq(symlink("nowhere", test_path("gantry-link.so")), 0);
+    write_text(test_path("gantry-empty.so"), "");
+    char path[4096];
+    snprintf(path, sizeof path, "GANTRY_PLUGIN_PATH=%s:%s", test_folder(),
+             test_path("gantry-empty.so"));
+    gantry_runtime *runtime = new_runtime(SETTINGS(path));
+    assert_rejected(find_plugin(runtime, "gantry-cut.so", 0), "truncated");
+    assert_rejected(find_plugin(runtime, "gantry-narrow.so", 0), "another architecture");
+    assert_rejected(find_plugin(runtime, "gantry-foreign.so", 0), "another architecture");
+    assert_rejected(find_plugin(runtime, "gantry-needy.so", 0), "lib_.so");
+    assert_rejected(find_plugin(runtime, "gantry-pipe.so", 0), "not a regular file");
+    assert_rejected(find_plugin(runtime, "gantry-folder.so", 0), "not a regular file");
+    assert_rejected(find_plugin(runtime, "gantry-link.so", 0), "No such file");
+    assert_rejected(find_plugin(runtime, "gantry-empty.so", 0), "not a library");
+    assert_rejected(find_plugin(runtime, "gantry-empty.so", 1), "cannot read the folder");
+    ck_assert(find_plugin(runtime, "gantry-cpu.so", 0)->loaded);
     gantry_release(runtime);
 }
 END_TEST
@@ -269,6 +330,7 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, a_faulty_plugin_is_skipped_with_its_reason, 0, COUNT(faults));
     tcase_add_test(tests, a_table_from_an_older_header_is_enough);
     tcase_add_test(tests, files_that_are_no_plugins_are_listed_with_reasons);
+    tcase_add_test(tests, damaged_libraries_are_listed_with_reasons);
     tcase_add_test(tests, the_working_directory_is_never_searched);
     tcase_add_test(tests, an_excluded_plugin_is_never_opened);
     tcase_add_test(tests, without_a_gpu_its_drivers_start_only_to_be_listed);

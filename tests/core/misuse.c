@@ -184,6 +184,136 @@ START_TEST(running_fails_and_the_plan_goes_on)
 }
 END_TEST
 
+/* ---- Bare pointers, as a binding passes them ---- */
+
+enum { RUNTIME, SCHEDULER, GRAPH, PLAN, TENSOR, VALUE, NOTHING, KINDS };
+
+#define REFUSED(call) ck_assert_fails(call, GANTRY_ERROR_ARGUMENT, NULL)
+
+static void misuse_as_runtime(void *wrong)
+{
+    REFUSED(gantry_runtime_describe(wrong, &(const gantry_runtime_info *){NULL}));
+    REFUSED(gantry_runtime_calibrate(wrong, "cpu",
+                                     &(gantry_rates){.struct_size = sizeof(gantry_rates)}));
+    REFUSED(
+        gantry_runtime_test_link(wrong, &(gantry_link_test){sizeof(gantry_link_test), "host",
+                                                            "host", .bytes = 1, .iterations = 1}));
+    REFUSED(gantry_scheduler_create(wrong, NULL, &(gantry_scheduler *){NULL}));
+    gantry_runtime_shutdown(wrong);
+}
+
+static void misuse_as_scheduler(void *wrong, void *const *right)
+{
+    gantry_scheduler_options options = {.struct_size = sizeof options};
+    REFUSED(gantry_scheduler_devices(wrong, &(size_t){0}, &(const char *const *){NULL}));
+    REFUSED(gantry_scheduler_get_options(wrong, &options));
+    REFUSED(gantry_scheduler_set_options(wrong, &options));
+    REFUSED(gantry_scheduler_pin(wrong, right[VALUE], "cpu"));
+    REFUSED(gantry_scheduler_shard(wrong, right[VALUE], 1, SETTINGS("cpu"), &(double){1}));
+    REFUSED(gantry_scheduler_prefer(wrong, "*", "cpu"));
+    REFUSED(gantry_scheduler_reserve(wrong, right[GRAPH]));
+    REFUSED(gantry_scheduler_reset(wrong));
+    REFUSED(gantry_scheduler_clear_state(wrong));
+    REFUSED(gantry_plan_create(wrong, right[GRAPH], &(gantry_plan *){NULL}));
+}
+
+static void misuse_as_graph(void *wrong, void *const *right)
+{
+    REFUSED(gantry_graph_status(wrong));
+    REFUSED(gantry_output(wrong, "z", right[VALUE]));
+    REFUSED(gantry_plan_create(right[SCHEDULER], wrong, &(gantry_plan *){NULL}));
+    ck_assert_ptr_null(gantry_softmax(wrong, right[VALUE]));
+    ck_assert_ptr_null(gantry_scalar(wrong, GANTRY_F32, 1));
+    ck_assert_int_eq(gantry_size(wrong, "n", 1, GANTRY_SIZE_RUN_TIME), 0);
+    gantry_graph_set_precision(wrong, GANTRY_PRECISION_INT8);
+}
+
+static void misuse_as_plan(void *wrong, void *const *right)
+{
+    REFUSED(gantry_plan_reserve(wrong));
+    REFUSED(gantry_plan_set_size(wrong, "n", 1));
+    REFUSED(gantry_plan_write(wrong, "x", &(float){0}, sizeof(float)));
+    REFUSED(gantry_plan_bind(wrong, "x", right[TENSOR]));
+    REFUSED(gantry_plan_run(wrong));
+    REFUSED(gantry_plan_start(wrong));
+    REFUSED(gantry_plan_wait(wrong, 0));
+    REFUSED(gantry_plan_result(wrong, "y", &(const void *){NULL}, NULL));
+    REFUSED(gantry_plan_describe(wrong, &(const gantry_plan_info *){NULL}));
+    REFUSED(gantry_plan_locate(wrong, right[VALUE], &(const char *){NULL}));
+    REFUSED(
+        gantry_plan_counters(wrong, &(gantry_counters){.struct_size = sizeof(gantry_counters)}));
+    gantry_plan_cancel(wrong);
+}
+
+static void misuse_as_tensor(void *wrong, void *const *right)
+{
+    ck_assert_ptr_null(gantry_tensor_describe(wrong));
+    ASSERT_REFUSED(gantry_constant(g, "w", wrong), ARGUMENT, "tensor");
+    if (wrong) {
+        REFUSED(gantry_plan_bind(right[PLAN], "x", wrong));
+    }
+}
+
+static void pass_null_arguments(void *const *right)
+{
+    REFUSED(gantry_runtime_create(NULL, NULL));
+    REFUSED(gantry_runtime_describe(right[RUNTIME], NULL));
+    REFUSED(gantry_runtime_calibrate(right[RUNTIME], NULL, NULL));
+    REFUSED(gantry_runtime_test_link(right[RUNTIME], NULL));
+    REFUSED(gantry_graph_create(NULL));
+    REFUSED(gantry_tensor_create(NULL, NULL));
+    REFUSED(gantry_dtype_decode(GANTRY_F32, NULL, 1, NULL));
+    REFUSED(gantry_scheduler_create(right[RUNTIME], NULL, NULL));
+    REFUSED(gantry_scheduler_devices(right[SCHEDULER], NULL, NULL));
+    REFUSED(gantry_scheduler_get_options(right[SCHEDULER], NULL));
+    REFUSED(gantry_scheduler_set_options(right[SCHEDULER], NULL));
+    REFUSED(gantry_scheduler_pin(right[SCHEDULER], NULL, "cpu"));
+    REFUSED(
+        gantry_scheduler_shard(right[SCHEDULER], right[VALUE], 1, SETTINGS(NULL), &(double){1}));
+    REFUSED(gantry_scheduler_prefer(right[SCHEDULER], "*", NULL));
+    REFUSED(gantry_plan_create(right[SCHEDULER], right[GRAPH], NULL));
+    REFUSED(gantry_plan_set_size(right[PLAN], NULL, 1));
+    REFUSED(gantry_plan_write(right[PLAN], NULL, NULL, 0));
+    REFUSED(gantry_plan_write(right[PLAN], "x", NULL, sizeof(float)));
+    REFUSED(gantry_plan_bind(right[PLAN], NULL, NULL));
+    REFUSED(gantry_plan_result(right[PLAN], "y", NULL, NULL));
+    REFUSED(gantry_plan_describe(right[PLAN], NULL));
+    REFUSED(gantry_plan_locate(right[PLAN], NULL, NULL));
+    REFUSED(gantry_plan_counters(right[PLAN], NULL));
+}
+
+START_TEST(null_and_handles_of_the_wrong_kind)
+{
+    float data = -3;
+    void *right[KINDS] = {new_runtime(NULL), NULL, new_graph()};
+    gantry_tensor_info info = {sizeof info, GANTRY_F32, .data = &data};
+    ck_assert_ok(gantry_tensor_create(&info, (gantry_tensor **)&right[TENSOR]));
+    right[VALUE] = gantry_unary(right[GRAPH], GANTRY_OP_ABS, floats(right[GRAPH], "x", 0, NULL));
+    gantry_output(right[GRAPH], "y", right[VALUE]);
+    ck_assert_ok(
+        gantry_scheduler_create(right[RUNTIME], "cpu", (gantry_scheduler **)&right[SCHEDULER]));
+    right[PLAN] = plan_on(right[SCHEDULER], right[GRAPH]);
+
+    for (int kind = 0; kind < KINDS; kind++) {
+        misuse_as_runtime(right[kind == RUNTIME ? NOTHING : kind]);
+        misuse_as_scheduler(right[kind == SCHEDULER ? NOTHING : kind], right);
+        misuse_as_graph(right[kind == GRAPH ? NOTHING : kind], right);
+        misuse_as_plan(right[kind == PLAN ? NOTHING : kind], right);
+        misuse_as_tensor(right[kind == TENSOR ? NOTHING : kind], right);
+    }
+    pass_null_arguments(right);
+    gantry_release(right[VALUE]);
+    ck_assert_ptr_nonnull(strstr(gantry_error_message(), "not one of its handles"));
+
+    ck_assert_ok(gantry_plan_bind(right[PLAN], "x", right[TENSOR]));
+    ck_assert_ok(gantry_plan_run(right[PLAN]));
+    ck_assert_float_eq(*float_result(right[PLAN], "y", 1), 3);
+    for (int kind = 0; kind < VALUE; kind++) {
+        gantry_release(right[kind]);
+    }
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite;
@@ -194,5 +324,6 @@ Suite *test_suite(void)
     tcase_add_test(tests, tensors_that_make_no_sense);
     tcase_add_loop_test(tests, planning_fails_and_the_scheduler_goes_on, 0, 2);
     tcase_add_loop_test(tests, running_fails_and_the_plan_goes_on, 0, 2);
+    tcase_add_test(tests, null_and_handles_of_the_wrong_kind);
     return suite;
 }

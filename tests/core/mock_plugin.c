@@ -6,6 +6,7 @@
 #include <gantry/layout.h>
 
 #include <dlfcn.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -48,7 +49,8 @@ typedef struct mock {
     void *cpu_state;
     void *cpu_device;
     bool refused[GANTRY_OP_LIMIT];
-    long calls_until_failure;
+    _Atomic long calls_until_failure;
+    _Atomic long calls_until_crash;
     device devices[MOST_DEVICES];
 } mock;
 
@@ -61,9 +63,15 @@ static long number_setting(const gantry_host *host, const char *key, long fallba
 /* Records a call in the trace, and fails it if its turn has come. */
 static gantry_status enter(mock *self, const char *call)
 {
+    if (--self->calls_until_crash == 0) {
+        fprintf(stderr, "%s\n", call);
+        raise(SIGKILL);
+    }
     self->host->trace(self->host, MOCK_NAME " %s", call);
     return --self->calls_until_failure == 0
-               ? self->host->fail(GANTRY_ERROR_DEVICE, "injected failure in %s", call)
+               ? self->host->fail(
+                     (gantry_status)number_setting(self->host, "FAIL_WITH", GANTRY_ERROR_DEVICE),
+                     "injected failure in %s", call)
                : GANTRY_OK;
 }
 
@@ -167,6 +175,7 @@ static gantry_status probe(const gantry_host *host, void **state)
     }
     self->host = host;
     self->calls_until_failure = number_setting(host, "FAIL_AT", 0);
+    self->calls_until_crash = number_setting(host, "CRASH_AT", 0);
     gantry_status status = enter(self, "probe");
     status = status == GANTRY_OK ? start(self) : status;
     if (status == GANTRY_OK) {
@@ -428,6 +437,10 @@ const gantry_plugin *gantry_plugin_entry(uint32_t abi_major, uint32_t abi_minor)
         "1 if imported memory is only zeros, as with some drivers",
         "FAIL_AT",
         "the call that fails, counted from 1",
+        "FAIL_WITH",
+        "the status that it gives",
+        "CRASH_AT",
+        "the call that writes its name to standard error and kills the process",
         NULL};
     static const gantry_plugin table = {
         .struct_size = sizeof table,
