@@ -7,13 +7,6 @@ enum {
     SWEEP_ROWS = 4
 };
 
-/* Calls function(..., vectors) with a constant for the vectors that hold the columns. */
-#define WITH_CONSTANT_VECTORS(columns, function, ...)                                              \
-    ((columns) > PANEL_WIDTH - LANES ? function(__VA_ARGS__, PANEL_VECTORS)                        \
-     : (columns) <= LANES            ? function(__VA_ARGS__, 1)                                    \
-     : (columns) <= 2 * LANES        ? function(__VA_ARGS__, 2)                                    \
-                                     : function(__VA_ARGS__, PANEL_VECTORS - 1))
-
 typedef floats strip[CPU_STRIP_ROWS][PANEL_VECTORS];
 
 /* Some terms of one panel. */
@@ -38,31 +31,34 @@ INLINE void clear_strip(strip totals, float value, int rows, int vectors)
     }
 }
 
-INLINE int64_t lanes_of(int64_t columns, int64_t v, int vectors)
+/* Of the strip's `height`, only `rows` are stored. */
+INLINE void finish_strip(cpu_target target, int64_t columns, bool continues, strip totals,
+                         int64_t rows, int height, int vectors)
 {
-    return v + 1 < vectors ? LANES : columns - v * LANES;
-}
-
-INLINE void finish_strip(cpu_target target, int64_t row, int64_t columns, bool continues,
-                         strip totals, int rows, int vectors)
-{
+    floats biases[PANEL_VECTORS];
     UNROLL
     for (int64_t v = 0; v < vectors; v++) {
-        int64_t count = lanes_of(columns, v, vectors);
-        floats bias = load_bias(&target, v * LANES, count);
+        biases[v] = load_bias(&target, v * LANES, v + 1 < vectors ? LANES : columns - v * LANES);
+    }
+    UNROLL
+    for (int64_t r = 0; r < height; r++) {
         UNROLL
-        for (int r = 0; r < rows; r++) {
+        for (int64_t v = 0; v < vectors; v++) {
+            if (r >= rows) {
+                return;
+            }
+            int64_t count = v + 1 < vectors ? LANES : columns - v * LANES;
             floats sum = totals[r][v];
             if (continues) {
-                sum += load_some(target.out + (row + r) * target.stride + v * LANES, count, 0);
+                sum += load_some(target.out + r * target.stride + v * LANES, count, 0);
             }
-            finish(&target, row + r, v * LANES, count, sum + bias);
+            finish(&target, r, v * LANES, count, sum + biases[v]);
         }
     }
 }
 
 /* The rows of a target are too short for the processor to fetch them ahead by itself. */
-INLINE void fetch_target(const cpu_target *target, int64_t row, int rows, int vectors)
+INLINE void fetch_target(const cpu_target *target, int64_t row, int64_t rows, int vectors)
 {
     for (int64_t r = row; r < row + rows; r++) {
         UNROLL
@@ -75,17 +71,18 @@ INLINE void fetch_target(const cpu_target *target, int64_t row, int rows, int ve
     }
 }
 
-INLINE void multiply_strip(piece *part, int64_t row, int vectors, int rows)
+/* A strip that is higher than `rows` repeats the last. */
+INLINE void multiply_strip(piece *part, int64_t row, int64_t rows, int height, int vectors)
 {
     const cpu_panel_product *product = part->product;
     const float *left[CPU_STRIP_ROWS];
     UNROLL
-    for (int r = 0; r < rows; r++) {
-        left[r] = product->rows[row + r] + product->shift;
+    for (int r = 0; r < height; r++) {
+        left[r] = product->rows[row + cpu_min(r, rows - 1)] + product->shift;
     }
     fetch_target(&part->target, row, rows, vectors);
     strip totals;
-    clear_strip(totals, 0, rows, vectors);
+    clear_strip(totals, 0, height, vectors);
     const float *weights = part->weights;
     const int64_t *run = part->run;
     uintptr_t ahead = part->ahead;
@@ -96,7 +93,7 @@ INLINE void multiply_strip(piece *part, int64_t row, int vectors, int rows)
             prefetch_far(ahead);
             ahead += part->ahead_step;
             UNROLL
-            for (int r = 0; r < rows; r++) {
+            for (int r = 0; r < height; r++) {
                 UNROLL
                 for (int64_t v = 0; v < vectors; v++) {
                     totals[r][v] += load(weights + v * LANES) * left[r][k];
@@ -105,17 +102,30 @@ INLINE void multiply_strip(piece *part, int64_t row, int vectors, int rows)
         }
     }
     part->ahead = ahead;
-    finish_strip(part->target, row, part->columns, part->continues, totals, rows, vectors);
+    finish_strip(cpu_target_from(&part->target, row, 0), part->columns, part->continues, totals,
+                 rows, height, vectors);
 }
 
 /* Strips are of nearly equal height, since a low one cannot keep the multipliers busy. */
-INLINE void multiply_piece(piece *part, int64_t strips, int vectors)
+static void multiply_piece(piece *part, int64_t strips)
 {
     int64_t height = part->product->row_count / strips;
     int64_t higher = part->product->row_count % strips;
     for (int64_t i = 0, row = 0; i < strips; i++) {
         int64_t rows = height + (i < higher);
-        WITH_CONSTANT_ROWS(rows, multiply_strip, part, row, vectors);
+        if (part->columns <= LANES) {
+            multiply_strip(part, row, rows, CPU_STRIP_ROWS, 1);
+        } else if (PANEL_VECTORS > 2 && part->columns <= (int64_t)2 * LANES) {
+            multiply_strip(part, row, rows, CPU_STRIP_ROWS, 2);
+        } else if (PANEL_VECTORS > 2 && part->columns <= PANEL_WIDTH - LANES) {
+            multiply_strip(part, row, rows, CPU_STRIP_ROWS, PANEL_VECTORS - 1);
+        } else if (rows == CPU_STRIP_ROWS) {
+            multiply_strip(part, row, CPU_STRIP_ROWS, CPU_STRIP_ROWS, PANEL_VECTORS);
+        } else if (rows == CPU_STRIP_ROWS - 1) {
+            multiply_strip(part, row, CPU_STRIP_ROWS - 1, CPU_STRIP_ROWS - 1, PANEL_VECTORS);
+        } else {
+            multiply_strip(part, row, rows, CPU_STRIP_ROWS - 2, PANEL_VECTORS);
+        }
         row += rows;
     }
 }
@@ -138,7 +148,7 @@ static void multiply_panels(const cpu_panel_product *product)
             part.continues = start > 0;
             part.target = start + most < product->depth ? plain : target;
             part.ahead = (uintptr_t)(part.weights + part.depth * width);
-            WITH_CONSTANT_VECTORS(part.columns, multiply_piece, &part, strips);
+            multiply_piece(&part, strips);
             part.weights += part.depth * width;
         }
     }
@@ -155,7 +165,7 @@ INLINE void take_term(const cpu_sweep *sweep, const float *x, const float *weigh
         UNROLL
         for (int r = 0; r < rows; r++) {
             floats value =
-                load_some(x + r * sweep->window_step + v * LANES, lanes_of(columns, v, vectors), 0);
+                load_some(x + r * sweep->window_step + v * LANES, vectors > 1 ? LANES : columns, 0);
             floats total = totals[r][v];
             totals[r][v] = kind == KEEP_LARGEST
                                ? choose(value == value, larger(value, total), value)
@@ -169,8 +179,9 @@ INLINE void sweep_strip(const cpu_sweep *sweep, int64_t row, int64_t column, swe
 {
     const int64_t *counts = sweep->counts;
     const int64_t *steps = sweep->steps;
-    int64_t columns = cpu_min(PANEL_WIDTH, sweep->columns - column);
-    int64_t width = (int64_t)vectors * LANES;
+    int64_t columns = vectors > 1 ? PANEL_WIDTH : sweep->columns - column;
+    int64_t panel = column - column % PANEL_WIDTH;
+    int64_t width = cpu_min(PANEL_WIDTH, cpu_round_up(sweep->columns, LANES) - panel);
     strip totals;
     clear_strip(totals, kind == KEEP_LARGEST ? -INFINITY : 0, rows, vectors);
     for (int64_t d = 0; d < counts[0]; d++) {
@@ -178,8 +189,9 @@ INLINE void sweep_strip(const cpu_sweep *sweep, int64_t row, int64_t column, swe
             const float *x =
                 sweep->x + row * sweep->window_step + column + d * steps[0] + h * steps[1];
             int64_t term = sweep->first_term + d * sweep->term_steps[0] + h * sweep->term_steps[1];
-            const float *weights =
-                kind == WEIGH ? sweep->panels + column * sweep->depth + term * width : NULL;
+            const float *weights = kind == WEIGH ? sweep->panels + panel * sweep->depth +
+                                                       term * width + (column - panel)
+                                                 : NULL;
             for (int64_t w = 0; w < counts[2]; w++) {
                 take_term(sweep, x + w * steps[2], kind == WEIGH ? weights + w * width : NULL,
                           columns, totals, kind, rows, vectors);
@@ -193,23 +205,29 @@ INLINE void sweep_strip(const cpu_sweep *sweep, int64_t row, int64_t column, swe
             totals[i / vectors][i % vectors] *= share;
         }
     }
-    finish_strip(cpu_target_from(&sweep->target, 0, column), row, columns, false, totals, rows,
+    finish_strip(cpu_target_from(&sweep->target, row, column), columns, false, totals, rows, rows,
                  vectors);
+}
+
+INLINE void sweep_rows(const cpu_sweep *sweep, int64_t row, sweep_kind kind, int rows)
+{
+    int64_t column = 0;
+    for (; column + PANEL_WIDTH <= sweep->columns; column += PANEL_WIDTH) {
+        sweep_strip(sweep, row, column, kind, rows, PANEL_VECTORS);
+    }
+    for (; column < sweep->columns; column += LANES) {
+        sweep_strip(sweep, row, column, kind, rows, 1);
+    }
 }
 
 INLINE void sweep_as(const cpu_sweep *sweep, sweep_kind kind)
 {
-    for (int64_t row = 0; row < sweep->windows;) {
-        bool is_full = sweep->windows - row >= SWEEP_ROWS;
-        for (int64_t column = 0; column < sweep->columns; column += PANEL_WIDTH) {
-            int64_t columns = sweep->columns - column;
-            if (is_full) {
-                WITH_CONSTANT_VECTORS(columns, sweep_strip, sweep, row, column, kind, SWEEP_ROWS);
-            } else {
-                WITH_CONSTANT_VECTORS(columns, sweep_strip, sweep, row, column, kind, 1);
-            }
-        }
-        row += is_full ? SWEEP_ROWS : 1;
+    int64_t row = 0;
+    for (; kind == WEIGH && row + SWEEP_ROWS <= sweep->windows; row += SWEEP_ROWS) {
+        sweep_rows(sweep, row, kind, SWEEP_ROWS);
+    }
+    for (; row < sweep->windows; row++) {
+        sweep_rows(sweep, row, kind, 1);
     }
 }
 
