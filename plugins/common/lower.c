@@ -33,6 +33,10 @@ bool gpu_supports(const gpu_target *target, const gantry_node *node)
         return supported && has_fixed_rows(node->inputs[0]) && has_fixed_rows(node->inputs[1]);
     case GANTRY_OP_ATTENTION:
         return supported && gpu_supports_attention(target, node);
+    case GANTRY_OP_CONVOLUTION:
+    case GANTRY_OP_POOL:
+        return supported && node->inputs[0]->dtype != GANTRY_F64 &&
+               node->inputs[node->input_count - 1]->dtype != GANTRY_F64;
     case GANTRY_OP_REDUCE:
     case GANTRY_OP_SCAN:
     case GANTRY_OP_GATHER:
@@ -68,7 +72,9 @@ static void lower_map(gpu_list *list, const gantry_group *group)
 static void lower_group(gpu_list *list, const gantry_group *group)
 {
     const gantry_node *node = group->nodes[0];
-    if (group->kind == GANTRY_GROUP_MATMUL || node->op == GANTRY_OP_MATMUL) {
+    if (node->op == GANTRY_OP_CONVOLUTION || node->op == GANTRY_OP_POOL) {
+        gpu_lower_windows(list, group);
+    } else if (group->kind == GANTRY_GROUP_MATMUL || node->op == GANTRY_OP_MATMUL) {
         gpu_lower_matmul(list, group);
     } else if (gpu_is_expression(node->op)) {
         lower_map(list, group);

@@ -8,6 +8,12 @@ void gpu_lower_indexed(gpu_list *list, const gantry_node *node);
 void gpu_lower_fold(gpu_list *list, const gantry_node *node);
 void gpu_lower_normalize(gpu_list *list, const gantry_node *node);
 
+/* A group whose anchor is a convolution or a pool. */
+void gpu_lower_windows(gpu_list *list, const gantry_group *group);
+
+/* The anchors and the epilogue of a matmul group; false unless its weights are f32 constants. */
+bool gpu_lower_as_windows(gpu_list *list, const gantry_group *group);
+
 bool gpu_supports_attention(const gpu_target *target, const gantry_node *node);
 void gpu_lower_attention(gpu_list *list, const gantry_node *node);
 

@@ -122,7 +122,7 @@ static void lower_alone(gpu_list *list, const gantry_node *anchor)
     gantry_group group = {
         .kind = GANTRY_GROUP_MATMUL, .node_count = 1, .nodes = nodes, .anchor_count = 1};
     uint64_t scratch_used = list->scratch_used;
-    if (!lower_fused(list, &group, NULL)) {
+    if (!lower_fused(list, &group, NULL) && !gpu_lower_as_windows(list, &group)) {
         lower_tiled(list, &stored);
     }
     list->scratch_used = scratch_used;
@@ -142,7 +142,7 @@ void gpu_lower_matmul(gpu_list *list, const gantry_group *group)
         }
         gpu_lower_normalize(list, norm);
     }
-    if (lower_fused(list, group, NULL)) {
+    if (lower_fused(list, group, NULL) || gpu_lower_as_windows(list, group)) {
         return;
     }
     int anchors_end = group->prologue_count + group->anchor_count;

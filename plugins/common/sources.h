@@ -3,8 +3,9 @@
 #define GANTRY_GPU_SOURCES_H
 
 extern const char source_activations[], source_attention[], source_attention_row[], source_base[],
-    source_fold[], source_indexed[], source_map[], source_matvec[], source_narrow[],
-    source_normalize[], source_packed[], source_step_dense[], source_step_packed[], source_sums[],
-    source_tiled[], source_visible[];
+    source_convolve[], source_fold[], source_indexed[], source_map[], source_matvec[],
+    source_narrow[], source_normalize[], source_packed[], source_pieces[], source_step_dense[],
+    source_step_packed[], source_sums[], source_sweep[], source_tiled[], source_visible[],
+    source_windows[];
 
 #endif

@@ -8,9 +8,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Leaves room for a loop's index to pass its end. */
-#define NARROW_LIMIT (INT64_C(1) << 30)
-
 enum { BLOCKS_PER_UNIT = 32 };
 
 /* A number for the format NUMBER. In GLSL, one without a suffix has 32 bits whatever its size. */
@@ -157,7 +154,7 @@ void gpu_emit_argument(gpu_writer *writer, gpu_address address)
 
 void gpu_emit_count(gpu_writer *writer, const gantry_operand *operand, unsigned axes)
 {
-    writer->wide |= gpu_elements(operand, axes) > NARROW_LIMIT;
+    writer->wide |= gpu_elements(operand, axes) > GPU_NARROW_LIMIT;
     gpu_emit(writer, "(TO(isize, 1)");
     for (int axis = 0; axis < operand->rank; axis++) {
         if (!(axes & AXIS(axis))) {
@@ -187,7 +184,7 @@ static void note_reach(gpu_writer *writer, const gantry_operand *operand)
     for (int axis = 0; axis < operand->rank; axis++) {
         reach += greatest(operand->shape[axis] - 1, 0) * imaxabs(operand->strides[axis]);
     }
-    writer->wide |= reach > NARROW_LIMIT || gpu_elements(operand, ALL_AXES) > NARROW_LIMIT;
+    writer->wide |= reach > GPU_NARROW_LIMIT || gpu_elements(operand, ALL_AXES) > GPU_NARROW_LIMIT;
 }
 
 /* Of these axes, those along which an index can move. */

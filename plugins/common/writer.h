@@ -23,6 +23,9 @@ static inline bool is_float(gantry_dtype dtype)
     return (GANTRY_DTYPE_BIT(dtype) & GANTRY_DTYPES_FLOAT) != 0;
 }
 
+/* Of 32-bit indices. It leaves room for a loop's index to pass its end. */
+#define GPU_NARROW_LIMIT (INT64_C(1) << 30)
+
 /* Sets of axes. */
 #define AXIS(axis) (1U << (axis))
 #define AXES_BELOW(axis) (AXIS(axis) - 1)

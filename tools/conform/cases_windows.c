@@ -143,6 +143,21 @@ static void epilogues(twin *t, const recipe *r)
     twin_output(twin_convolve(twin_cast(x, GANTRY_F16), weights, l.window));
 }
 
+/* Matmuls with f32 weights share the convolution's kernels. These are an encoder's. */
+static void projections(twin *t, const recipe *r)
+{
+    int64_t rows = varying_size(t, GANTRY_SIZE_RUN_TIME, 70);
+    array *x = twin_input(t, r->dtype, SHAPE(rows, r->variant));
+    array *normal = twin_norm(GANTRY_OP_LAYER_NORM, x, NULL, NULL, 1e-5);
+    for (int64_t kind = 0; kind < 3; kind++) {
+        array *weights = twin_constant(t, r->dtype, SHAPE(r->variant, 83), 0.1);
+        twin_output(finish_layer(twin_matmul(normal, weights), kind));
+    }
+    array *gate = twin_linear(x, random_weights(t, r->dtype, 40, r->variant));
+    array *up = twin_linear(x, random_weights(t, r->dtype, 40, r->variant));
+    twin_output(twin_binary(GANTRY_OP_MULTIPLY, finish_layer(gate, 1), up));
+}
+
 static void pool(twin *t, const recipe *r)
 {
     const struct layer *l = &layers[r->variant];
@@ -167,4 +182,6 @@ void list_window_cases(suite *s)
     }
     add_case(s, (recipe){epilogues, GANTRY_F32, 1, 1}, "convolution/epilogues/dense");
     add_case(s, (recipe){epilogues, GANTRY_F32, 36, 1}, "convolution/epilogues/depthwise");
+    add_case(s, (recipe){projections, GANTRY_F32, 27, 4}, "projections/shallow");
+    add_case(s, (recipe){projections, GANTRY_F32, 600, 2}, "projections/deep");
 }
