@@ -10,6 +10,14 @@ static gantry_status read_model(gantry_onnx *self, onnx_files *files)
     }
     TRY(onnx_check_support(self->proto->graph, self->info.opset));
     TRY(onnx_link(self, files));
+    for (size_t i = 0; i < self->info.node_count; i++) {
+        const onnx_node *node = self->nodes[i];
+        onnx_value *weights = strcmp(node->op->name, "Conv") == 0 ? node->inputs[1] : NULL;
+        /* Other readers may need them row-major. */
+        if (weights != NULL && weights->tensor != NULL && weights->uses == 1) {
+            TRY(store_channels_last(&weights->tensor));
+        }
+    }
     for (const onnx_value *value = self->newest_value; value != NULL; value = value->older) {
         self->info.weight_bytes += value->tensor != NULL ? tensor_bytes(value->tensor) : 0;
     }

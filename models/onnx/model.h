@@ -110,6 +110,10 @@ gantry_status onnx_read_attribute(onnx_files *files, const Onnx__AttributeProto 
 /* Row-major, with a copy of `data` unless that is NULL. */
 gantry_status new_tensor(gantry_dtype dtype, int rank, const int64_t *shape, const void *data,
                          gantry_tensor **tensor);
+
+/* Replaces a convolution's weights by the same, with strides that put the input channels last. */
+gantry_status store_channels_last(gantry_tensor **weights);
+
 size_t tensor_count(const gantry_tensor *tensor);
 size_t tensor_bytes(const gantry_tensor *tensor);
 

@@ -108,18 +108,63 @@ gantry_status new_tensor(gantry_dtype dtype, int rank, const int64_t *shape, con
     return status;
 }
 
-/* Drops the file's pages as it goes, so that the weights are never in memory twice. */
+/* Of a mapped file, so that weights that were copied are not in memory twice. */
+static void drop_pages(span from)
+{
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    size_t lead = (uintptr_t)from.data % page;
+    if (from.size >= page) {
+        madvise((char *)from.data - lead, lead + from.size, MADV_DONTNEED);
+    }
+}
+
 static void move_data(char *to, span from)
 {
     for (size_t done = 0; done < from.size; done += COPY_BYTES) {
         size_t size = from.size - done < COPY_BYTES ? from.size - done : COPY_BYTES;
-        size_t page = (size_t)sysconf(_SC_PAGESIZE);
-        size_t lead = (uintptr_t)(from.data + done) % page;
         memcpy(to + done, from.data + done, size);
-        if (size >= page) {
-            madvise((char *)from.data + done - lead, lead + size, MADV_DONTNEED);
+        drop_pages((span){from.data + done, size});
+    }
+}
+
+gantry_status store_channels_last(gantry_tensor **weights)
+{
+    gantry_tensor_info info = *gantry_tensor_describe(*weights);
+    size_t count = tensor_count(*weights);
+    if (info.dtype != GANTRY_F32 && info.dtype != GANTRY_F16) {
+        return GANTRY_OK;
+    }
+    if (info.rank < 3 || count == 0 || info.shape[1] == 1 || info.strides[1] == 1) {
+        return GANTRY_OK;
+    }
+    gantry_tensor *copy = NULL;
+    TRY(new_tensor(info.dtype, info.rank, info.shape, NULL, &copy));
+    void *data = gantry_tensor_describe(copy)->data;
+    size_t channels = (size_t)info.shape[1];
+    size_t points = (size_t)info.strides[1];
+    for (size_t filter = 0, to = 0; filter < count; filter += channels * points) {
+        for (size_t point = 0; point < points; point++) {
+            for (size_t from = filter + point; from < filter + channels * points; from += points) {
+                if (info.dtype == GANTRY_F32) {
+                    ((uint32_t *)data)[to++] = ((const uint32_t *)info.data)[from];
+                } else {
+                    ((uint16_t *)data)[to++] = ((const uint16_t *)info.data)[from];
+                }
+            }
         }
     }
+    drop_pages((span){info.data, info.flags & GANTRY_TENSOR_MAPPED_FILE ? tensor_bytes(copy) : 0});
+    int64_t strides[GANTRY_MAX_RANK] = {info.strides[0], 1};
+    for (int axis = 2; axis < info.rank; axis++) {
+        strides[axis] = info.strides[axis] * info.shape[1];
+    }
+    gantry_tensor *old = *weights;
+    info = (gantry_tensor_info){
+        sizeof info,    info.dtype, info.rank, info.shape, strides, data, .release = gantry_release,
+        .context = copy};
+    gantry_status status = gantry_tensor_create(&info, weights);
+    gantry_release(status == GANTRY_OK ? old : copy);
+    return status;
 }
 
 static gantry_status from_file(gantry_tensor_info info, mapping *file, span data,

@@ -18,7 +18,7 @@ from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 random = np.random.default_rng(1)
-DTYPES = "f4 f8 f2 V2 i1 i2 i4 i8 u1 u2 u4 u8 ?".split()
+DTYPES = ["f4", "f8", "f2", "V2", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "?"]
 
 
 class Array(ctypes.Structure):
@@ -132,6 +132,8 @@ def case(*inputs, outputs=1, opset=22, **attributes):
 def window(rank, kernel):
     common = {"strides": numbers(1, 3, rank), "kernel_shape": kernel}
     if pick(0, 0, 1):
+        # Where a stride passes the window, the peers pad by less than nothing.
+        common["strides"] = [number(1, extent) for extent in kernel]
         return {**common, "auto_pad": pick("SAME_UPPER", "SAME_LOWER", "VALID")}
     pads = [number(0, extent - 1) for extent in kernel * 2]
     return {**common, "pads": pads, "dilations": numbers(1, 2, rank)}
@@ -149,8 +151,6 @@ def convolution(op):
             number(0, step - 1) for step in attributes["strides"]
         ]
         if "SAME" in attributes.get("auto_pad", ""):
-            # The peers would fall short of the length that the specification gives.
-            attributes["strides"] = [number(1, extent) for extent in kernel]
             attributes["output_padding"] = [0] * rank
         if "pads" in attributes and pick(0, 0, 1):
             del attributes["pads"]
@@ -205,8 +205,8 @@ def resize(_):
 def slicing(_):
     x = data()
     axes = axes_of(x)
-    ends = [pick(number(-7, 7), number(-7, 7), 2**63 - 1, -(2**63)) for _ in axes]
     steps = [pick(1, 2, 3, -1, -2) for _ in axes]
+    ends = [pick(number(-7, 7), 2**63 - 1 if step > 0 else -(2**63)) for step in steps]
     return case(x, *map(longs, (numbers(-7, 7, len(axes)), ends, axes, steps)))
 
 

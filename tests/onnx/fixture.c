@@ -67,3 +67,19 @@ gantry_status compare_arrays(const gantry_tensor_info *actual, const gantry_tens
     }
     return GANTRY_OK;
 }
+
+void write_bytes(const char *path, const void *data, size_t size)
+{
+    FILE *file = fopen(path, "wbe");
+    ck_assert(file != NULL && fwrite(data, 1, size, file) == size && fclose(file) == 0);
+}
+
+size_t read_bytes(const char *path, char *data, size_t most)
+{
+    FILE *file = fopen(path, "rbe");
+    ck_assert_msg(file != NULL, "there is no %s", path);
+    size_t size = fread(data, 1, most - 1, file);
+    data[size] = '\0';
+    fclose(file);
+    return size;
+}

@@ -113,14 +113,10 @@ gantry_value *convolve(step *self, gantry_value *weights, gantry_value *bias)
     return add_bias(self, gantry_convolve(self->graph, x, weights, &w.is), bias);
 }
 
-static gantry_value *ordered_weights(step *self)
-{
-    return channels_last(self, input(self, 1));
-}
-
 static gantry_value *convolution(step *self)
 {
-    return spatial_result(self, convolve(self, ordered_weights(self), input(self, 2)));
+    return spatial_result(self,
+                          convolve(self, channels_last(self, input(self, 1)), input(self, 2)));
 }
 
 /* Makes one axis of `axis` and the next. */
