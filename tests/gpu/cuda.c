@@ -70,6 +70,8 @@ static const char *const compiled_cases[] = {"unary/f16",
                                              "matmul/i8",
                                              "linear/q6_k/precisions",
                                              "attention/mask-64",
+                                             "convolution/3x3-strided",
+                                             "convolution/depthwise-strided",
                                              "fused/anchors/1-row"};
 
 START_TEST(compiles_for_the_oldest_and_the_newest_features)

@@ -11,10 +11,18 @@ const char *__lsan_default_suppressions(void)
 }
 
 /* PoCL takes a second for a kernel, so by default each shared kernel source gets one case. */
-static const char *const opencl_cases[] = {
-    "chain/odd/f16",       "embedding/q6_k",    "bad-index/scatter/i32", "softmax/masked/f32",
-    "linear/q4_0/17-rows", "linear/f16/1-rows", "fused/qkv/q4_k",        "attention/decode-80/f16",
-    "reduce/long",         "scan/i32"};
+static const char *const opencl_cases[] = {"chain/odd/f16",
+                                           "embedding/q6_k",
+                                           "bad-index/scatter/i32",
+                                           "softmax/masked/f32",
+                                           "linear/q4_0/17-rows",
+                                           "linear/f16/1-rows",
+                                           "fused/qkv/q4_k",
+                                           "attention/decode-80/f16",
+                                           "reduce/long",
+                                           "scan/i32",
+                                           "convolution/pointwise-deep",
+                                           "pool/whole"};
 
 START_TEST(opencl_conforms)
 {

@@ -134,6 +134,11 @@ static const struct {
     {"/1-rows", NULL},
     {"linear/q6_k/70-rows", NULL},
     {"matmul/run-time", NULL},
+    {"convolution/3x3-strided", NULL},
+    {"convolution/stem", NULL},
+    {"convolution/groups", NULL},
+    {"convolution/depthwise-strided", NULL},
+    {"pool/3-axes", NULL},
     {"attention/decode-", NULL},
     {"attention/mask-64", NULL},
     {"fused/qkv-bias/q4_k", NULL}, /* more arguments than push constants hold */
