@@ -240,8 +240,8 @@ static void visit_resident(visit *look, storage *data)
         } else {
             fits = fits && (!partner || bytes + footprint(look->user, partner) <= look->room);
             stays = !is_large || (fits && !is_kept_out);
+            look->offer.lacks_room |= !stays && !data->is_only_looked_up;
         }
-        look->offer.lacks_room |= !stays && !data->is_only_looked_up;
     } else if (!is_state) {
         /* A second copy is made of what is small, or where the host has none to stream. */
         look->needs_duplicate |= is_large && !(now->present & bit(0)) && fits;
