@@ -196,6 +196,7 @@ static cpu_view multiply_anchor(const matmul_job *job, const cpu_anchor *anchor,
                            .first = block->column,
                            .columns = block->columns,
                            .depth = job->depth,
+                           .has_small_cache = job->run->device->has_small_cache,
                            .panel = scratch + job->state->panel};
     if (form->layout) {
         product.left = strip_of(job, form, batch, block->row);

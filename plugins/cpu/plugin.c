@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 /* Typical of a core and of a socket: enough to compare the CPU with other devices. */
 #define CYCLES_PER_SECOND 3e9
@@ -36,6 +37,10 @@ static gantry_status probe(const gantry_host *host, void **state)
     }
     device->host = host;
     isa->add_kernels(&device->kernels);
+#ifdef _SC_LEVEL1_DCACHE_SIZE
+    long cache_bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE);
+    device->has_small_cache = cache_bytes > 0 && cache_bytes <= 32 << 10;
+#endif
     snprintf(device->description, sizeof device->description, "%.128s (%s)", host->processor,
              isa->name);
     double cycles = CYCLES_PER_SECOND * host->threads;

@@ -62,8 +62,9 @@ typedef struct cpu_product {
     int64_t first;
     int64_t columns;
     int64_t depth;
-    bool accumulate; /* add to `out`; only for multiply_floats */
-    void *panel;     /* CPU_PANEL_BYTES of scratch */
+    bool accumulate;      /* add to `out`; only for multiply_floats */
+    bool has_small_cache; /* the first level has no room for weights that are fetched ahead */
+    void *panel;          /* CPU_PANEL_BYTES of scratch */
     /* If its rows have bytes, memory as large as a dense `right`, to fetch in place of what follows
      * that. */
     cpu_lookahead next;
