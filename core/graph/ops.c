@@ -78,6 +78,11 @@ static const op_entry ops[OP_LIMIT] = {
     [GANTRY_OP_ATTENTION] = COMPOSITE(attention, ATTENTION, 3, 2 * SUMMED, shape_attention, 4),
     [GANTRY_OP_CONVOLUTION] = COMPOSITE(convolution, CONVOLUTION, 2, SUMMED, shape_convolution, 2),
     [GANTRY_OP_POOL] = COMPOSITE(pool, REDUCTION, 1, SUMMED, shape_pool, 1),
+    [GANTRY_OP_SUMMARY] = {{sizeof(gantry_op_info), "summary", GANTRY_CLASS_REDUCTION, 1, ANY, true,
+                            SUMMED},
+                           shape_summary,
+                           8,
+                           decompose_summary},
 
     [OP_INPUT] = INTERNAL("input", NULL),
     [OP_CONSTANT] = INTERNAL("constant", NULL),
@@ -169,7 +174,8 @@ op_cost op_cost_of(const gantry_value *value)
     for (size_t i = 0; i < value->input_count && !moves; i++) {
         bytes += value_bytes(value->inputs[i]);
     }
-    const gantry_value *largest = value->op == GANTRY_OP_REDUCE ? value->inputs[0] : written;
+    bool reduces = value->op == GANTRY_OP_REDUCE || value->op == GANTRY_OP_SUMMARY;
+    const gantry_value *largest = reduces ? value->inputs[0] : written;
     double flops = op_of(value->op)->flops * (double)view_elements(sizes, &largest->view);
     if (value->op == GANTRY_OP_MATMUL || value->op == GANTRY_OP_ATTENTION) {
         const view *right = &value->inputs[1]->view;

@@ -65,10 +65,10 @@ bool broadcasts_to(const view *from, const view *to);
 
 shape_rule shape_same, shape_map, shape_compare, shape_select, shape_reduce, shape_gather,
     shape_scatter, shape_update, shape_matmul, shape_norm, shape_rope, shape_attention,
-    shape_convolution, shape_pool;
+    shape_convolution, shape_pool, shape_summary;
 
 decomposition decompose_relu, decompose_sigmoid, decompose_silu, decompose_gelu, decompose_softmax,
     decompose_rms_norm, decompose_layer_norm, decompose_rope, decompose_attention,
-    decompose_convolution, decompose_pool;
+    decompose_convolution, decompose_pool, decompose_summary;
 
 #endif

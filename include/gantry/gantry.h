@@ -370,7 +370,8 @@ typedef enum gantry_op {
     GANTRY_OP_ROPE = 115,
     GANTRY_OP_ATTENTION = 116,
     GANTRY_OP_CONVOLUTION = 117,
-    GANTRY_OP_POOL = 118
+    GANTRY_OP_POOL = 118,
+    GANTRY_OP_SUMMARY = 119 /* see fold.h */
 } gantry_op;
 
 #define GANTRY_OP_LIMIT 128 /* every op is below this */

@@ -74,6 +74,7 @@ typedef struct gantry_attributes {
     double epsilon;
     gantry_pooling pooling;
     gantry_slide slides[GANTRY_MAX_WINDOW_RANK];
+    uint32_t statistics; /* a bit for each gantry_statistic of fold.h */
 } gantry_attributes;
 
 /* One op. The core has done all broadcasting, and the output overlaps no input but a scatter's
@@ -95,6 +96,7 @@ typedef struct gantry_attributes {
  *   CONVOLUTION   x [B, D, H, W, C], weights [N, the extents of `slides`, C / Groups] -> [M, N],
  *                 with a row for each of B and each position. Only B and M may be run-time sizes
  *   POOL          x [B, D, H, W, C] -> [M, C], in the same way
+ *   SUMMARY       x [A, N, B] -> [S, A, B], with a row for each of `statistics`
  *
  * An index out of range touches no memory, and makes the run, or the next wait, return
  * GANTRY_ERROR_INDEX. */

@@ -11,6 +11,7 @@ plugins_cpu_gantry_cpu_la_SOURCES = \
 	plugins/cpu/reduce.c \
 	plugins/cpu/rows.c plugins/cpu/rows.h \
 	plugins/cpu/space.c plugins/cpu/space.h \
+	plugins/cpu/summary.c \
 	plugins/cpu/step.c plugins/cpu/step.h \
 	plugins/cpu/weights.c \
 	plugins/cpu/windows.c plugins/cpu/windows.h \
@@ -29,6 +30,7 @@ CPU_KERNELS = \
 	plugins/cpu/kernels/panel_product.c plugins/cpu/kernels/panels.h \
 	plugins/cpu/kernels/planes.h \
 	plugins/cpu/kernels/rows.c \
+	plugins/cpu/kernels/summary.c plugins/cpu/kernels/summary.h \
 	plugins/cpu/kernels/table.c \
 	plugins/cpu/kernels/vector.h \
 	plugins/cpu/kernels/winograd.c

@@ -90,6 +90,8 @@ static cpu_prepare *find_preparer(gantry_op op)
         return cpu_prepare_rows;
     case GANTRY_OP_ATTENTION:
         return cpu_prepare_attention;
+    case GANTRY_OP_SUMMARY:
+        return cpu_prepare_summary;
     default:
         return cpu_prepare_map;
     }
@@ -114,6 +116,9 @@ static bool supports(void *context, const gantry_node *node)
     if (prepare == cpu_prepare_map) {
         return node->op == GANTRY_OP_COPY ||
                (node->input_count > 0 && cpu_find_map_kernel(&device->kernels, node, &dtype));
+    }
+    if (prepare == cpu_prepare_summary) {
+        return cpu_supports_summary(node);
     }
     if (prepare == cpu_prepare_rows || prepare == cpu_prepare_attention) {
         return in_f32 && node->output->rank > 0;

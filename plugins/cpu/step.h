@@ -50,9 +50,11 @@ cpu_prepare cpu_prepare_iota;
 cpu_prepare cpu_prepare_indexing;
 cpu_prepare cpu_prepare_reduction;
 cpu_prepare cpu_prepare_rows;
+cpu_prepare cpu_prepare_summary;
 cpu_prepare cpu_prepare_matmul;
 cpu_prepare cpu_prepare_attention;
 
+bool cpu_supports_summary(const gantry_node *node);
 bool cpu_accepts_matmul_group(const gantry_group *group);
 
 /* Adds room for `count` elements to a part of the scratch, and returns its offset. A size that

@@ -97,6 +97,8 @@ typedef struct cpu_kernels {
     void (*improve[CPU_DTYPES])(void *totals, int64_t *positions, const void *values,
                                 int64_t position, int64_t count, bool largest);
 
+    const struct cpu_summary_kernels *summary; /* see summary.h */
+
     /* `bias` is NULL for an RMS norm. */
     void (*normalize)(float *out, const float *x, const float *weight, const float *bias,
                       int64_t count, float epsilon);

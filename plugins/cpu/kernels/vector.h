@@ -69,6 +69,7 @@ typedef uint16_t halves __attribute__((vector_size(LANES * 2)));
 void PER_ISA(cpu_add_conversions)(cpu_kernels *kernels);
 void PER_ISA(cpu_add_elementwise)(cpu_kernels *kernels);
 void PER_ISA(cpu_add_rows)(cpu_kernels *kernels);
+void PER_ISA(cpu_add_summary)(cpu_kernels *kernels);
 void PER_ISA(cpu_add_float_products)(cpu_kernels *kernels);
 void PER_ISA(cpu_add_int8_products)(cpu_kernels *kernels);
 void PER_ISA(cpu_add_panel_products)(cpu_kernels *kernels);
