@@ -11,7 +11,7 @@ gantry_status job_open(job *self, const char *device)
              strncmp(device, "cpu", 3) == 0 || strchr(device, ',') ? "" : ",-cpu");
     gantry_runtime_options options = {
         .struct_size = sizeof options,
-        .settings = (const char *const[]){backends, "GANTRY_THREADS=2", NULL}};
+        .settings = (const char *const[]){backends, "GANTRY_THREADS=2", self->setting, NULL}};
     return gantry_runtime_create(&options, (gantry_runtime **)&self->handles[RUNTIME]);
 }
 

@@ -25,6 +25,7 @@ enum { JOB_ROWS = 16, JOB_WIDTH = 256, SHORT_JOB = 1, LONG_JOB = 20 };
 typedef struct job {
     void *handles[HANDLES];
     int runs;
+    const char *setting; /* one more for its runtime, or NULL */
 } job;
 
 /* A runtime with this device alone, and two threads. */

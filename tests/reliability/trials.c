@@ -326,6 +326,11 @@ static gantry_status allocations(trial *self)
 {
     enum { STRIDE = 7919 };
     static long total;
+    if (self->turn == 1) {
+        /* A kernel that cannot be read from the cache is compiled, so the compiler warms up too. */
+        self->job.setting = "GANTRY_CACHE_DIR=/dev/null";
+        return job_do(&self->job, self->device);
+    }
     long nth = self->turn ? 1 + self->turn * STRIDE % total : LONG_MAX;
     fail_allocation(nth);
     gantry_status status = job_do(&self->job, self->device);
