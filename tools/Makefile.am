@@ -9,7 +9,7 @@ gantry_SOURCES = \
 	tools/command.h tools/main.c tools/npy.c tools/options.c tools/output.c tools/start.c \
 	tools/bench.c tools/conform.c tools/devices.c tools/generate.c tools/plan.c \
 	tools/calibrate.c tools/links.c tools/random_model.c tools/settings.c \
-	tools/onnx.c tools/run.c
+	tools/fold.c tools/fold.h tools/fold_print.c tools/fold_words.c tools/onnx.c tools/run.c
 gantry_CFLAGS = $(AM_CFLAGS) $(JANSSON_CFLAGS)
 gantry_LDADD = tools/conform/libconform.la tools/random/librandom.la libgantry-models.la \
-	libgantry.la $(JANSSON_LIBS)
+	libgantry.la $(JANSSON_LIBS) -lm

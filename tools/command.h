@@ -65,6 +65,7 @@ gantry_status run_bench(invocation *call);
 gantry_status run_calibrate(invocation *call);
 gantry_status run_conform(invocation *call);
 gantry_status run_devices(invocation *call);
+gantry_status run_fold(invocation *call);
 gantry_status run_generate(invocation *call);
 gantry_status run_links(invocation *call);
 gantry_status run_plan(invocation *call);

@@ -7,6 +7,7 @@ static const command commands[] = {
     {"settings", "", "List the settings and their values.", run_settings},
     {"generate", "MODEL", "Continue a text with a language model.", run_generate},
     {"run", "MODEL", "Run an ONNX model on .npy files.", run_run},
+    {"fold", "KINDS FILE", "Compute statistics of an array file of any size.", run_fold},
     {"bench", "MODEL", "Measure a model's speed.", run_bench},
     {"plan", "MODEL", "Show where a model runs, why, and what it moves.", run_plan},
     {"calibrate", "", "Measure the selected devices, for better plans.", run_calibrate},
@@ -20,7 +21,7 @@ static gantry_status show_commands(void)
 {
     printf("Usage: gantry COMMAND [OPTION...]\n\nCommands:\n");
     for (const command *entry = commands; entry->name != NULL; entry++) {
-        printf("  %-12s %-9s %s\n", entry->name, entry->operands, entry->summary);
+        printf("  %-12s %-10s %s\n", entry->name, entry->operands, entry->summary);
     }
     printf("\nMODEL is a GGUF file, a Hugging Face folder or an ONNX file.\n"
            "'gantry COMMAND --help' lists a command's options; 'gantry --version' the version.\n");

@@ -1,9 +1,13 @@
 /* A .npy file is a magic string, a version, a Python dictionary as text, and the data. */
-#include "models/arrays/flat.h"
-
-#include <gantry/arrays.h>
+#include "models/arrays/arrays.h"
 
 #include <ctype.h>
+
+typedef struct flat_array {
+    stored_tensor stored;
+    bool column_major;
+    bool big_endian;
+} flat_array;
 
 static bool accept(span *rest, const char *word)
 {
@@ -120,7 +124,7 @@ static gantry_status parse_dictionary(span rest, flat_array *array)
     return stored_tensor_measure(&array->stored);
 }
 
-gantry_status npy_parse(span file, flat_array *array)
+static gantry_status npy_parse(span file, flat_array *array)
 {
     enum { VERSION_AT = 6, LENGTH_AT = 8 };
     if (!span_starts_with(file, NPY_MAGIC)) {
@@ -149,6 +153,29 @@ gantry_status npy_parse(span file, flat_array *array)
     return GANTRY_OK;
 }
 
+/* NULL for row-major data. */
+static const int64_t *strides_of(const flat_array *array, int64_t strides[GANTRY_MAX_RANK])
+{
+    const stored_tensor *stored = &array->stored;
+    if (!array->column_major || !stored->count) {
+        return NULL;
+    }
+    for (int axis = 0; axis < stored->rank; axis++) {
+        strides[axis] = axis ? strides[axis - 1] * stored->shape[axis - 1] : 1;
+    }
+    return strides;
+}
+
+gantry_status npy_open(gantry_array_file *self)
+{
+    flat_array array;
+    TRY(npy_parse(self->file->bytes, &array));
+    array_describe(self, &array.stored, self->file->bytes.data + array.stored.offset);
+    self->source.strides = strides_of(&array, self->strides);
+    self->source.flags |= array.big_endian ? GANTRY_SOURCE_BIG_ENDIAN : 0;
+    return GANTRY_OK;
+}
+
 #define SWAP_EACH(bits)                                                                            \
     for (size_t i = 0; i < count; i++) {                                                           \
         uint##bits##_t value;                                                                      \
@@ -157,7 +184,8 @@ gantry_status npy_parse(span file, flat_array *array)
         memcpy((char *)to + i * sizeof value, &value, sizeof value);                               \
     }
 
-void copy_swapped(void *to, const void *from, size_t count, size_t size)
+/* Nothing need be aligned. */
+static void copy_swapped(void *to, const void *from, size_t count, size_t size)
 {
     if (size == 2) {
         SWAP_EACH(16)
@@ -175,17 +203,14 @@ static gantry_status read_tensor(mapping *file, gantry_tensor **tensor)
     flat_array array;
     TRY(npy_parse(file->bytes, &array));
     const stored_tensor *stored = &array.stored;
-    int64_t strides[GANTRY_MAX_RANK] = {1};
-    for (int axis = 1; stored->count && axis < stored->rank; axis++) {
-        strides[axis] = strides[axis - 1] * stored->shape[axis - 1];
-    }
+    int64_t strides[GANTRY_MAX_RANK];
     const char *data = file->bytes.data + stored->offset;
     size_t size = gantry_dtype_describe(stored->dtype)->block_bytes;
     gantry_tensor_info info = {.struct_size = sizeof info,
                                .dtype = stored->dtype,
                                .rank = stored->rank,
                                .shape = stored->shape,
-                               .strides = array.column_major ? strides : NULL,
+                               .strides = strides_of(&array, strides),
                                .data = (void *)data,
                                .flags = GANTRY_TENSOR_READ_ONLY,
                                .release = free};
