@@ -63,13 +63,17 @@ static void add_bytes(gantry_decoder *self, int32_t token)
     const gantry_tokenizer *tokenizer = self->tokenizer;
     char *end = self->waiting + self->waiting_size;
     size_t size = write_token(tokenizer, token, end);
-    if (self->drops_space && size > 0 && *end == ' ') {
-        memmove(end, end + 1, --size);
+    if (!self->started) {
+        self->drops_space = tokenizer->prefix != PREFIX_NEVER && tokenizer->before.count > 0 &&
+                            token == tokenizer->before.tokens[0];
+    }
+    if (self->drops_space && size > 0) {
+        self->drops_space = false;
+        if (*end == ' ') {
+            memmove(end, end + 1, --size);
+        }
     }
     self->waiting_size += size;
-    self->drops_space = !self->started && tokenizer->prefix != PREFIX_NEVER &&
-                        tokenizer->before.count > 0 && token == tokenizer->before.tokens[0];
-    self->started = true;
 }
 
 static size_t take_characters(gantry_decoder *self, bool flush)
@@ -103,8 +107,6 @@ gantry_status gantry_decoder_add(gantry_decoder *decoder, int32_t token, const c
     }
     *bytes = take_characters(decoder, token == GANTRY_DECODER_FLUSH);
     *text = decoder->text;
-    if (token == GANTRY_DECODER_FLUSH) {
-        decoder->started = decoder->drops_space = false;
-    }
+    decoder->started = token != GANTRY_DECODER_FLUSH;
     return GANTRY_OK;
 }

@@ -229,7 +229,8 @@ static gantry_status read_any(gantry_tokenizer *self, const char *path)
         return tokenizer_read_json(self, path);
     }
     /* Mistral's are named as tokenizer.model.v3 is. */
-    if (strcasecmp(suffix, ".model") == 0 || strcasestr(name, "tokenizer.model.v") != NULL) {
+    if (strcasecmp(suffix, ".model") == 0 ||
+        (strcasestr(name, ".model.v") != NULL && strcasecmp(suffix, ".gguf") != 0)) {
         return tokenizer_read_model(self, path, NULL);
     }
     return tokenizer_read_gguf(self, path);

@@ -12,7 +12,8 @@ MODEL_TESTS = tests/models/test_allocation tests/models/test_command tests/model
 	tests/models/test_tokenizer
 check_PROGRAMS += $(MODEL_TESTS)
 TESTS += $(MODEL_TESTS)
-EXTRA_DIST += tests/models/compare_peers.py
+EXTRA_DIST += tests/models/binding.py tests/models/compare_peers.py \
+	tests/models/compare_tokenizers.py tests/models/families.py
 
 tests_models_test_allocation_CFLAGS = $(MODEL_TEST_CFLAGS)
 tests_models_test_allocation_LDADD = $(MODEL_TEST_LIBS)

@@ -10,24 +10,14 @@ files are conversions of it. A comparison that lacks its package or its model is
 import ctypes
 import importlib
 import json
-import random
 import subprocess
 import sys
 import tempfile
 import unittest
 from pathlib import Path
 
-TEXTS = [
-    "Hello, world! It's what they've said; I'LL go.",
-    "naïve café, São Paulo, Ångström, e\u0301, Привет, مرحبا, नमस्ते",
-    "日本語のテキストと中文，한국어。",
-    "😀 👩‍👩‍👧‍👦 🇫🇷👍🏽!",
-    "1234567 3.14159 1,000 x2 ٣٤٥ ½ Ⅷ ２０",
-    "a  b   c    d \t\n\n  \r\n e\u00a0\u00a0f\u3000g \u180e h   ",
-    "<|im_start|>user\nHi<|im_end|>\n<|im_sta <|endoftext|>",
-    "\x00\x04\x1c\x7f\x85 \U000f0000",
-    "",
-]
+from binding import Library, Tokenizer, sample_texts
+
 PROMPT = "The café in Kyoto (京都) opened in 1987. The capital of France is"
 LONG_PROMPT = " ".join(f"Line {i} says that {i} + {i} is {2 * i}." for i in range(40))
 
@@ -49,37 +39,6 @@ def need_folder():
         raise unittest.SkipTest("there is no model folder")
 
 
-def call(function, *arguments):
-    if function(*arguments) != 0:
-        raise AssertionError(LIBRARY.gantry_error_message().decode())
-
-
-def encode(tokenizer, text):
-    data = text.encode()
-    tokens, count = ctypes.POINTER(ctypes.c_int32)(), ctypes.c_size_t()
-    outputs = ctypes.byref(tokens), ctypes.byref(count)
-    call(
-        LIBRARY.gantry_tokenizer_encode,
-        tokenizer,
-        data,
-        ctypes.c_size_t(len(data)),
-        0,
-        *outputs,
-    )
-    result = tokens[: count.value]
-    ctypes.CDLL(None).free(tokens)
-    return result
-
-
-def random_texts():
-    generator = random.Random(1)
-    parts = [*"".join(TEXTS), *" ".join(TEXTS).split(), *[" "] * 40]
-    return [
-        "".join(generator.choices(parts, k=generator.randrange(60)))
-        for _ in range(2000)
-    ]
-
-
 def generate(path, prompt, *options):
     with tempfile.NamedTemporaryFile(suffix=".npy") as file:
         command = [BUILD / "gantry", "generate", path, "--json", "--logits", file.name]
@@ -91,11 +50,11 @@ class Peers(unittest.TestCase):
     def test_block_decoders_equal_gguf(self):
         gguf, numpy = need("gguf"), need("numpy")
         generator = numpy.random.default_rng(1)
-        LIBRARY.gantry_dtype_describe.restype = ctypes.POINTER(ctypes.c_char_p)
+        LIBRARY.c.gantry_dtype_describe.restype = ctypes.POINTER(ctypes.c_char_p)
         names = {
             info[1].decode().upper(): dtype
             for dtype in [2, 3, *range(32, 64)]
-            if (info := LIBRARY.gantry_dtype_describe(dtype))
+            if (info := LIBRARY.c.gantry_dtype_describe(dtype))
         }
         self.assertLessEqual(
             {"F16", "BF16", "Q4_0", "Q8_0", "Q4_K", "Q6_K"}, set(names)
@@ -109,7 +68,9 @@ class Peers(unittest.TestCase):
                 expected = gguf.dequantize(data, kind)
             actual = numpy.empty_like(expected)
             count = ctypes.c_size_t(actual.size)
-            call(LIBRARY.gantry_dtype_decode, dtype, data.ctypes, count, actual.ctypes)
+            LIBRARY.call(
+                "gantry_dtype_decode", dtype, data.ctypes, count, actual.ctypes
+            )
             finite = numpy.isfinite(expected)
             numpy.testing.assert_array_equal(actual[finite], expected[finite], name)
             numpy.testing.assert_array_equal(numpy.isfinite(actual), finite, name)
@@ -117,16 +78,14 @@ class Peers(unittest.TestCase):
     def test_tokens_equal_tokenizers(self):
         need_folder()
         peer = need("tokenizers").Tokenizer.from_file(f"{FOLDER}/tokenizer.json")
-        texts = TEXTS + random_texts() + ["ab" * 50000, " " * 100000 + "a"]
+        texts = sample_texts()
         expected = [encoding.ids for encoding in peer.encode_batch(texts)]
         for path in [FOLDER, *GGUF_FILES]:
-            tokenizer = ctypes.c_void_p()
-            call(LIBRARY.gantry_tokenizer_open, path.encode(), ctypes.byref(tokenizer))
+            tokenizer = Tokenizer(LIBRARY, path)
             for text, tokens in zip(texts, expected):
                 self.assertTrue(
-                    encode(tokenizer, text) == tokens, f"{path}: {text[:200]!r}"
+                    tokenizer.encode(text) == tokens, f"{path}: {text[:200]!r}"
                 )
-            LIBRARY.gantry_tokenizer_release(tokenizer)
 
     def check_logits(self, path, peer, tolerance):
         torch, norm = need("torch"), need("numpy").linalg.norm
@@ -194,6 +153,5 @@ if __name__ == "__main__":
         sys.exit(__doc__)
     BUILD = Path(sys.argv[1]).resolve()
     FOLDER, *GGUF_FILES = sys.argv[2:] or [None]
-    LIBRARY = ctypes.CDLL(str(BUILD / ".libs" / "libgantry-models.so"))
-    LIBRARY.gantry_error_message.restype = ctypes.c_char_p
+    LIBRARY = Library(BUILD)
     unittest.main(argv=sys.argv[:1], verbosity=2)

@@ -248,7 +248,7 @@ START_TEST(only_a_whole_text_loses_its_prefix)
     check_round_trip("ab 😀\né", 0, "ab 😀\né");
     check_round_trip("  a", 0, "  a");
     check_round_trip("ab", GANTRY_ENCODE_BARE, " ab");
-    check_round_trip("a<s>b", 0, "a b");
+    check_round_trip("</s>a<s>b", 0, "a b");
 }
 END_TEST
 
