@@ -50,7 +50,7 @@ typedef enum gantry_status {
     GANTRY_ERROR_MEMORY = 5,      /* an allocation failed or is over budget */
     GANTRY_ERROR_UNSUPPORTED = 6, /* valid, but nothing here can do it */
     GANTRY_ERROR_SETTING = 7,
-    GANTRY_ERROR_DEVICE = 8, /* absent, failed or lost */
+    GANTRY_ERROR_DEVICE = 8, /* absent, failed or lost; new plans leave a lost one out */
     GANTRY_ERROR_FILE = 9,   /* unreadable, truncated or malformed */
     GANTRY_ERROR_STATE = 10, /* the wrong moment: after shutdown, before a run, in a forked child */
     GANTRY_ERROR_CANCELLED = 11,
@@ -59,7 +59,8 @@ typedef enum gantry_status {
 
 GANTRY_API const char *gantry_status_name(gantry_status status);
 
-/* The cause of this thread's latest failure; valid until its next one. */
+/* The cause of this thread's latest failure, as one line of UTF-8 in which control characters are
+ * escaped; valid until its next failure. */
 GANTRY_API const char *gantry_error_message(void);
 
 /* Sets this thread's message and returns `status`, for libraries built on Gantry. The arguments
@@ -681,7 +682,8 @@ GANTRY_API gantry_status gantry_plan_run(gantry_plan *plan);
 
 /* Runs on a thread of its own; other calls on the plan wait for the run's end. Several plans of one
  * graph, started in turn, keep the stages of a pipeline busy. With state or a profile, this
- * first waits for the scheduler's other such runs. */
+ * first waits for the scheduler's other such runs. It returns only when nothing is left to
+ * compile, which on a software device is at the end of a variant's first run. */
 GANTRY_API gantry_status gantry_plan_start(gantry_plan *plan);
 
 /* The result of the run that was started, or GANTRY_ERROR_TIMEOUT if it is still going. A negative
