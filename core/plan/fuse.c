@@ -4,6 +4,8 @@
  * its results or overwritten state that it reads; from then on it is closed. */
 #include "core/plan/planner.h"
 
+enum { MOST_HEAD_COLUMNS = 256 };
+
 typedef struct fusion {
     planner *pass;
     size_t last_update; /* the position of the latest op that overwrote state */
@@ -48,14 +50,27 @@ static bool fits_anchors(const item *joiner, const group *option)
            group_of_input(joiner, 1) != option;
 }
 
+/* A norm over each head of a product. One over whole rows is left to be the next one's prologue. */
+static bool is_head_norm(const gantry_value *value)
+{
+    if (value->op != GANTRY_OP_RMS_NORM || value->dtype != GANTRY_F32) {
+        return false;
+    }
+    const item *source = item_of(value->inputs[0]);
+    int64_t head = value->view.shape[value->view.rank - 1];
+    return source->value->op == GANTRY_OP_MATMUL && head > 0 && head <= MOST_HEAD_COLUMNS &&
+           head < source->columns;
+}
+
 /* On success, sets the joiner's place in the rows of the group. */
 static bool fits_epilogue(item *joiner, const group *option)
 {
     const gantry_value *value = joiner->value;
     bool is_rope = value->op == GANTRY_OP_ROPE;
+    bool is_norm = is_head_norm(value);
     bool is_store = value->op == GANTRY_OP_SCATTER && value->attributes->axis == 0;
     if (option->kind != GANTRY_GROUP_MATMUL ||
-        !(is_rope || is_store || is_elementwise(value->op)) ||
+        !(is_rope || is_norm || is_store || is_elementwise(value->op)) ||
         (is_store && (option->reads_state || reads_state(value)))) {
         return false;
     }
@@ -66,8 +81,8 @@ static bool fits_epilogue(item *joiner, const group *option)
         if (source->group != option) {
             continue;
         }
-        if ((is_rope && (i != 0 || source->is_rotated)) || (is_store && i != 2) ||
-            is_in_place(source->value) || !is_whole(value->inputs[i])) {
+        if ((is_rope && (i != 0 || source->is_rotated)) || (is_norm && i != 0) ||
+            (is_store && i != 2) || is_in_place(source->value) || !is_whole(value->inputs[i])) {
             return false;
         }
         is_rotated |= source->is_rotated;
@@ -210,10 +225,10 @@ static void add_prologue(const planner *pass, group *matmuls)
     item *norm = item_of(left);
     const view *shape = &norm->value->view;
     if ((norm->value->op != GANTRY_OP_RMS_NORM && norm->value->op != GANTRY_OP_LAYER_NORM) ||
-        norm->lane != matmuls->lane || !is_fusible(pass, norm) ||
-        norm->uses != (size_t)matmuls->anchor_count || norm->group->reads_state ||
-        matmuls->member_count == GANTRY_GROUP_MAX_NODES || !is_whole(left) ||
-        shape->shape[shape->rank - 1] != left->view.shape[1]) {
+        norm->group->kind != GANTRY_GROUP_SINGLE || norm->lane != matmuls->lane ||
+        !is_fusible(pass, norm) || norm->uses != (size_t)matmuls->anchor_count ||
+        norm->group->reads_state || matmuls->member_count == GANTRY_GROUP_MAX_NODES ||
+        !is_whole(left) || shape->shape[shape->rank - 1] != left->view.shape[1]) {
         return;
     }
     work described;

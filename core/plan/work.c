@@ -64,7 +64,9 @@ bool work_as_rows(work *member, int64_t rows, int64_t columns)
 {
     const size_table *sizes = &member->item->value->graph->sizes;
     const view *output = &member->operands[member->input_count].view;
-    int64_t head = member->op == GANTRY_OP_ROPE ? output->shape[output->rank - 1] : 0;
+    bool has_heads = member->op == GANTRY_OP_ROPE || (member->op == GANTRY_OP_RMS_NORM &&
+                                                      output->shape[output->rank - 1] != columns);
+    int64_t head = has_heads ? output->shape[output->rank - 1] : 0;
     if (head && (is_named(columns) || columns % head)) {
         return false;
     }

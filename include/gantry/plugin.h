@@ -126,7 +126,8 @@ typedef enum gantry_group_kind {
      *              CONVOLUTION or POOL, which has no prologue;
      *   epilogue   nodes that each read an anchor or an earlier epilogue node, row for row and
      *              column for column: elementwise [M, N]; ROPE [M, N / D, D] of its first operand,
-     *              at most once on any path; SCATTER along axis 0 of updates [M, N], which nothing
+     *              at most once on any path; RMS_NORM [M, N / D, D] of a MATMUL's f32 result,
+     *              with D below N; SCATTER along axis 0 of updates [M, N], which nothing
      *              in the group reads.
      * The prologue and the anchors have memory even if they do not escape, so that a device may
      * run the three stages apart. */

@@ -5,6 +5,7 @@ GPU_KERNELS = \
 	plugins/common/kernels/base.kernel \
 	plugins/common/kernels/convolve.kernel \
 	plugins/common/kernels/fold.kernel \
+	plugins/common/kernels/heads.kernel \
 	plugins/common/kernels/indexed.kernel \
 	plugins/common/kernels/map.kernel \
 	plugins/common/kernels/matvec.kernel \

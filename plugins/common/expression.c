@@ -86,6 +86,32 @@ static void link_nodes(const gpu_expression *expression, int *labels)
     }
 }
 
+static int64_t last_extent(const gantry_operand *operand)
+{
+    return operand->shape[operand->rank - 1];
+}
+
+/* A block finds one mean square, which must hold for an element's partner under RoPE too. */
+static int64_t find_head(const gpu_expression *expression)
+{
+    int norms[GANTRY_GROUP_MAX_ANCHORS] = {0};
+    int64_t head = 0;
+    bool has_norms = false;
+    bool suits = true;
+    for (int node = expression->first; node < expression->node_count; node++) {
+        const gantry_node *current = expression->nodes[node];
+        if (current->op == GANTRY_OP_RMS_NORM) {
+            has_norms = true;
+            suits &= norms[expression->part_of[node]]++ == 0;
+        }
+        if (current->op == GANTRY_OP_RMS_NORM || current->op == GANTRY_OP_ROPE) {
+            suits &= head == 0 || head == last_extent(current->output);
+            head = last_extent(current->output);
+        }
+    }
+    return !has_norms ? 0 : suits ? head : -1;
+}
+
 gpu_expression gpu_expression_of(const gantry_group *group)
 {
     bool anchored = group->kind == GANTRY_GROUP_MATMUL;
@@ -107,6 +133,7 @@ gpu_expression gpu_expression_of(const gantry_group *group)
             expression.most_members = (int)greatest(expression.most_members, part->member_count);
         }
     }
+    expression.head = find_head(&expression);
     return expression;
 }
 
@@ -203,11 +230,10 @@ static void define_addresses(const emitter *self, int node)
     if (current->op == GANTRY_OP_SCATTER) {
         gpu_define_status(self->writer);
     }
-}
-
-static int64_t last_extent(const gantry_operand *operand)
-{
-    return operand->shape[operand->rank - 1];
+    if (current->op == GANTRY_OP_RMS_NORM) {
+        gpu_define_real(self->writer, format_name("EPSILON", node, 0, 0).text, GANTRY_F32,
+                        current->attributes->epsilon);
+    }
 }
 
 /* Opens a call of one of base.kernel's rope_ macros. */
@@ -372,6 +398,9 @@ static void emit_value(const emitter *self, int node, int side)
         gpu_emit(self->writer, ", %s, %s, %s, %s)", value_name(self, node, 0, 0).text,
                  value_name(self, node, 0, node + 1).text, value_name(self, node, 1, 0).text,
                  value_name(self, node, 2, 0).text);
+    } else if (current->op == GANTRY_OP_RMS_NORM) {
+        gpu_emit(self->writer, "%s * (TO(f32, 1) / sqrt(fetched.sums[0] + EPSILON%d_0_0)) * %s",
+                 value_name(self, node, 0, side).text, node, value_name(self, node, 1, side).text);
     } else {
         emit_operation(self, node, side);
     }
@@ -464,10 +493,9 @@ void gpu_emit_expression(gpu_writer *writer, const gpu_expression *expression,
         "}\n");
 }
 
-void gpu_finish_map(gpu_writer *writer, const gpu_expression *expression, gpu_anchor_source source)
+/* Gives the most. */
+static int64_t define_part_elements(gpu_writer *writer, const gpu_expression *expression)
 {
-    const gpu_target *target = writer->list->target;
-    int threads = (int)least(256, target->most_threads);
     int64_t most = 0;
     gpu_emit(writer, "#define PART_ELEMENTS(part) (");
     for (int part = 0; part < expression->part_count; part++) {
@@ -478,6 +506,34 @@ void gpu_finish_map(gpu_writer *writer, const gpu_expression *expression, gpu_an
         gpu_emit(writer, " : ");
     }
     gpu_emit(writer, "0)\n");
+    return most;
+}
+
+void gpu_finish_heads(gpu_writer *writer, const gpu_expression *expression)
+{
+    int64_t most = define_part_elements(writer, expression);
+    gpu_emit(writer, "#define NORMALIZED(part, fetched) (");
+    for (int node = expression->first; node < expression->node_count; node++) {
+        const gantry_node *current = expression->nodes[node];
+        if (current->op == GANTRY_OP_RMS_NORM) {
+            gpu_emit(writer, "(part) == %d ? %s : ", expression->part_of[node],
+                     format_name("fetched.x", current->inputs[0]->producer, 0, 0).text);
+        }
+    }
+    gpu_emit(writer, "TO(f32, 0))\n");
+    gpu_define(writer, "HEAD", expression->head);
+    gpu_emit_expression(writer, expression, GPU_ANCHORS_IN_MEMORY);
+    gpu_include(writer, source_heads);
+    gpu_finish(
+        writer, power_of_two(greatest(expression->head, 32), writer->list->target->most_threads),
+        gpu_useful_blocks(writer->list, divide_up(most, expression->head)), expression->part_count);
+}
+
+void gpu_finish_map(gpu_writer *writer, const gpu_expression *expression, gpu_anchor_source source)
+{
+    const gpu_target *target = writer->list->target;
+    int threads = (int)least(256, target->most_threads);
+    int64_t most = define_part_elements(writer, expression);
     int64_t depth = most >= (int64_t)target->units * threads * 8 ? 4 : 1;
     gpu_define(writer, "DEPTH", depth);
     gpu_emit_expression(writer, expression, source);

@@ -19,6 +19,7 @@ typedef struct gpu_expression {
     int anchor_count;
     int part_count;
     int most_members;
+    int64_t head; /* the columns of its norms: 0 if it has none, -1 if no kernel suits them */
     gpu_part parts[GANTRY_GROUP_MAX_ANCHORS];
     int part_of[GANTRY_GROUP_MAX_NODES];
 } gpu_expression;
@@ -40,5 +41,8 @@ void gpu_emit_expression(gpu_writer *writer, const gpu_expression *expression,
 
 /* Ends a kernel that evaluates it everywhere. */
 void gpu_finish_map(gpu_writer *writer, const gpu_expression *expression, gpu_anchor_source source);
+
+/* The same for one with norms, whose anchors are in memory. */
+void gpu_finish_heads(gpu_writer *writer, const gpu_expression *expression);
 
 #endif

@@ -58,7 +58,8 @@ bool gpu_accepts_group(void *device, const gantry_group *group)
         return false;
     }
     gpu_expression expression = gpu_expression_of(group);
-    return gpu_expression_arguments(&expression) + PRODUCT_ARGUMENTS <= GPU_MOST_ARGUMENTS;
+    return expression.head >= 0 &&
+           gpu_expression_arguments(&expression) + PRODUCT_ARGUMENTS <= GPU_MOST_ARGUMENTS;
 }
 
 static void lower_map(gpu_list *list, const gantry_group *group)

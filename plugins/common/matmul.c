@@ -128,10 +128,35 @@ static void lower_alone(gpu_list *list, const gantry_node *anchor)
     list->scratch_used = scratch_used;
 }
 
+/* A head's sums come from several blocks, so its norm has to wait for a second kernel. */
+static void lower_with_heads(gpu_list *list, const gantry_group *group,
+                             const gpu_expression *expression)
+{
+    gantry_node stored[1 + GANTRY_GROUP_MAX_ANCHORS];
+    const gantry_node *nodes[1 + GANTRY_GROUP_MAX_ANCHORS];
+    gantry_group products = *group;
+    products.node_count = group->prologue_count + group->anchor_count;
+    products.nodes = nodes;
+    for (int i = 0; i < products.node_count; i++) {
+        stored[i] = *group->nodes[i];
+        stored[i].escapes |= i >= group->prologue_count;
+        nodes[i] = &stored[i];
+    }
+    gpu_lower_matmul(list, &products);
+    gpu_writer writer;
+    gpu_begin(&writer, list, "heads");
+    gpu_finish_heads(&writer, expression);
+}
+
 void gpu_lower_matmul(gpu_list *list, const gantry_group *group)
 {
     if (group->node_count == 1) {
         lower_alone(list, group->nodes[0]);
+        return;
+    }
+    gpu_expression expression = gpu_expression_of(group);
+    if (expression.head > 0) {
+        lower_with_heads(list, group, &expression);
         return;
     }
     const gantry_node *norm = group->prologue_count > 0 ? group->nodes[0] : NULL;
@@ -150,7 +175,6 @@ void gpu_lower_matmul(gpu_list *list, const gantry_group *group)
         lower_alone(list, group->nodes[i]);
     }
     if (anchors_end < group->node_count) {
-        gpu_expression expression = gpu_expression_of(group);
         gpu_writer writer;
         gpu_begin(&writer, list, "epilogue");
         gpu_finish_map(&writer, &expression, GPU_ANCHORS_IN_MEMORY);

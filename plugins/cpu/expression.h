@@ -17,6 +17,7 @@ typedef enum cpu_instruction_kind {
     CPU_LOAD_ANCHOR,
     CPU_COMPUTE,
     CPU_ROTATE,
+    CPU_NORMALIZE,
     CPU_PASS, /* its input on, to be stored */
     CPU_SCATTER
 } cpu_instruction_kind;

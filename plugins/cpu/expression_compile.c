@@ -106,6 +106,8 @@ static int16_t emit_node(compiler *state, const gantry_node *node, int anchor)
         return emit_with_input(
             state, CPU_ROTATE, node,
             emit_conversion(state, emit_operand(state, node->inputs[0]), GANTRY_F32));
+    case GANTRY_OP_RMS_NORM:
+        return emit_with_input(state, CPU_NORMALIZE, node, emit_operand(state, node->inputs[0]));
     case GANTRY_OP_SCATTER:
         return emit_with_input(state, CPU_SCATTER, node, emit_operand(state, node->inputs[2]));
     default:

@@ -49,6 +49,24 @@ static void rotate(const cpu_run *run, const gantry_node *node, const cpu_tile *
     }
 }
 
+/* These too. */
+static void normalize(const cpu_run *run, const gantry_node *node, const cpu_tile *tile,
+                      const float *x, float *out)
+{
+    const gantry_operand *weights = node->inputs[1];
+    const float *weight = gantry_operand_address(weights, run->launch);
+    int64_t width = node->output->shape[2];
+    int64_t first = tile->column / width;
+    int64_t end = first + tile->columns / width;
+    for (int64_t row = tile->row; row < tile->row + tile->rows; row++) {
+        for (int64_t head = first; head < end; head++, x += width, out += width) {
+            run->kernels->normalize(out, x,
+                                    weight + row * weights->strides[0] + head * weights->strides[1],
+                                    NULL, width, (float)node->attributes->epsilon);
+        }
+    }
+}
+
 static void scatter(cpu_run *run, const gantry_node *node, const cpu_tile *tile, void *values)
 {
     const gantry_operand *output = node->output;
@@ -102,6 +120,9 @@ void cpu_evaluate(cpu_run *run, const cpu_expression *expression, cpu_tile *tile
             break;
         case CPU_ROTATE:
             rotate(run, instruction->node, tile, values[inputs[0]], result);
+            break;
+        case CPU_NORMALIZE:
+            normalize(run, instruction->node, tile, values[inputs[0]], result);
             break;
         case CPU_PASS:
             values[i] = values[inputs[0]];

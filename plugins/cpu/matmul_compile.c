@@ -22,7 +22,7 @@ static uint32_t find_branch(const gantry_group *group, int anchor_node)
     return nodes;
 }
 
-/* A width that suits the kernels and every rope among the nodes, unless it is past a block's. */
+/* A width that suits the kernels and the heads of every node, unless it is past a block's. */
 static int64_t find_column_step(const gantry_group *group, uint32_t nodes)
 {
     const gantry_node *anchor = group->nodes[group->prologue_count];
@@ -34,8 +34,9 @@ static int64_t find_column_step(const gantry_group *group, uint32_t nodes)
             step = CPU_PANEL_COLUMNS;
         }
     }
-    for (int i = 0; i < group->node_count; i++) {
-        if (nodes >> i & 1 && group->nodes[i]->op == GANTRY_OP_ROPE) {
+    for (int i = group->prologue_count; i < group->node_count; i++) {
+        gantry_op op = group->nodes[i]->op;
+        if (nodes >> i & 1 && (op == GANTRY_OP_ROPE || op == GANTRY_OP_RMS_NORM)) {
             int64_t head = cpu_max(1, group->nodes[i]->output->shape[2]);
             for (int64_t factor = step; step % head != 0 && step <= CPU_BLOCK_COLUMNS;) {
                 step += factor;
@@ -57,6 +58,10 @@ bool cpu_accepts_matmul_group(const gantry_group *group)
         if (node->op == GANTRY_OP_ROPE &&
             !(is_stored_row(node->inputs[1]) && is_stored_row(node->inputs[2]) &&
               node->output->sizes[2] == GANTRY_FIXED)) {
+            return false;
+        }
+        if (node->op == GANTRY_OP_RMS_NORM && i >= group->prologue_count &&
+            !(is_stored_row(node->inputs[1]) && node->inputs[1]->dtype == GANTRY_F32)) {
             return false;
         }
     }

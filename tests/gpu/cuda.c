@@ -72,6 +72,7 @@ static const char *const compiled_cases[] = {"unary/f16",
                                              "attention/mask-64",
                                              "convolution/3x3-strided",
                                              "convolution/depthwise-strided",
+                                             "fused/head-norms/f16",
                                              "fused/anchors/1-row"};
 
 START_TEST(compiles_for_the_oldest_and_the_newest_features)

@@ -100,6 +100,26 @@ static void query_key_value(twin *t, const recipe *r)
     twin_output(remember(values, positions, tokens, width));
 }
 
+/* Norms over heads: before RoPE and a store, as an output too, and beside columns of no head. */
+static void head_norms(twin *t, const recipe *r)
+{
+    static const int64_t widths[] = {24, 64, 128};
+    int64_t tokens = batch_size(t);
+    int64_t width = PICK(t, widths);
+    heads h = random_heads(t, tokens, width, width / 2);
+    array *positions = twin_indices(t, GANTRY_I32, SHAPE(tokens), CONTEXT);
+    array *x = normalize(GANTRY_OP_RMS_NORM, twin_input(t, GANTRY_F32, SHAPE(tokens, WIDTH)));
+    array *queries = twin_reshape(project(x, r->dtype, 3 * width), SHAPE(tokens, 3, width));
+    array *keys = twin_reshape(project(x, r->dtype, 2 * width), SHAPE(tokens, 2, width));
+    array *values = project(x, r->dtype, width + 5);
+    queries = normalize(GANTRY_OP_RMS_NORM, queries);
+    keys = twin_rope(normalize(GANTRY_OP_RMS_NORM, keys), h.cosines, h.sines, h.interleaved);
+    twin_output(queries);
+    twin_output(twin_rope(queries, h.cosines, h.sines, h.interleaved));
+    twin_output(remember(keys, positions, tokens, 2 * width));
+    twin_output(remember(values, positions, tokens, width + 5));
+}
+
 static void gate_and_up(twin *t, const recipe *r)
 {
     array *x = twin_input(t, GANTRY_F32, SHAPE(batch_size(t), WIDTH));
@@ -263,6 +283,8 @@ void list_graph_cases(suite *s)
               WEIGHT_FORMATS);
     add_cases(s, (recipe){query_key_value, .variant = 1, .rounds = BATCH_ROUNDS}, "fused/qkv-bias",
               WEIGHT_FORMATS);
+    add_cases(s, (recipe){head_norms, .rounds = BATCH_ROUNDS}, "fused/head-norms",
+              F32_ONLY | GANTRY_DTYPE_BIT(GANTRY_F16) | GANTRY_DTYPE_BIT(GANTRY_Q8_0));
     add_cases(s, (recipe){gate_and_up, .rounds = 4}, "fused/gate-up", WEIGHT_FORMATS);
     add_cases(s, (recipe){epilogues, .rounds = 4}, "fused/epilogues", WEIGHT_FORMATS);
     add_case(s, (recipe){many_anchors, .variant = 1}, "fused/anchors/1-row");
