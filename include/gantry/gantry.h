@@ -151,6 +151,14 @@ GANTRY_API const gantry_tensor_info *gantry_tensor_describe(const gantry_tensor 
 /* From the first of its bytes to the last; 0 for NULL. */
 GANTRY_API size_t gantry_tensor_bytes(const gantry_tensor *tensor);
 
+/* DLPack 1, in host memory and without a copy. Once an import has succeeded, the tensor calls the
+ * deleter. An export keeps the tensor alive until its deleter is called. */
+struct DLManagedTensorVersioned;
+GANTRY_API gantry_status gantry_tensor_from_dlpack(struct DLManagedTensorVersioned *managed,
+                                                   gantry_tensor **tensor);
+GANTRY_API gantry_status gantry_tensor_to_dlpack(gantry_tensor *tensor,
+                                                 struct DLManagedTensorVersioned **managed);
+
 /* ---- Runtime ---- */
 
 typedef enum gantry_log_level {
