@@ -34,6 +34,7 @@ include tools/conform/Makefile.am
 include tools/Makefile.am
 include examples/Makefile.am
 include bench/Makefile.am
+include packaging/Makefile.am
 include tests/Makefile.am
 
 # Lets the uninstalled core find its plugins as the installed one does.

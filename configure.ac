@@ -11,6 +11,7 @@ AM_SILENT_RULES([yes])
 
 AC_PROG_CC
 AC_CANONICAL_HOST
+AM_CONDITIONAL([CAN_RUN], [test "$cross_compiling" = no])
 AM_PROG_AR
 LT_INIT([disable-static dlopen])
 PKG_PROG_PKG_CONFIG
