@@ -5,13 +5,15 @@
 #include <unistr.h>
 
 #define NOWHERE (-1)
+#define BRANCHES 4    /* of the heap, which make it shallow and share a cache line */
+#define SHORT_WORD 24 /* up to here, looking at every pair is quicker than a heap */
 
 static void push(merger *self, uint64_t entry)
 {
     uint64_t *heap = self->heap.items;
     size_t at = self->heap.count++;
-    for (; at > 0 && heap[(at - 1) / 2] > entry; at = (at - 1) / 2) {
-        heap[at] = heap[(at - 1) / 2];
+    for (; at > 0 && heap[(at - 1) / BRANCHES] > entry; at = (at - 1) / BRANCHES) {
+        heap[at] = heap[(at - 1) / BRANCHES];
     }
     heap[at] = entry;
 }
@@ -22,56 +24,79 @@ static uint64_t pop(merger *self)
     uint64_t least = heap[0];
     size_t count = --self->heap.count;
     size_t at = 0;
-    for (size_t child = 1; child < count; at = child, child = 2 * at + 1) {
-        child += child + 1 < count && heap[child + 1] < heap[child];
-        if (heap[child] >= heap[count]) {
+    for (size_t first = 1; first < count; first = BRANCHES * at + 1) {
+        size_t child = first;
+        uint64_t entry = heap[first];
+        /* Past the end, this sees the entry that is to be placed. */
+        for (size_t i = first + 1; i < first + BRANCHES; i++) {
+            uint64_t other = heap[i < count ? i : count];
+            child = other < entry ? i : child;
+            entry = other < entry ? other : entry;
+        }
+        if (entry >= heap[count]) {
             break;
         }
-        heap[at] = heap[child];
+        heap[at] = entry;
+        at = child;
     }
     heap[at] = heap[count];
     return least;
 }
 
-/* The merge of the token at a position with the next, or 0. */
-static uint64_t merge_at(const merger *self, const table *merges, const int32_t *tokens, int32_t at)
-{
-    if (at == NOWHERE || tokens[at] == NO_TOKEN || self->links.items[at].next == NOWHERE) {
-        return 0;
-    }
-    return table_get(merges, pair_of((uint64_t)tokens[at], tokens[self->links.items[at].next]));
-}
-
 static void offer(merger *self, const table *merges, const int32_t *tokens, int32_t at)
 {
-    uint64_t merge = merge_at(self, merges, tokens, at);
-    if (merge != 0) {
-        push(self, pair_of(merge >> 32, at));
+    neighbours *link = &self->links.items[at];
+    link->merge = link->next != NOWHERE
+                      ? table_get(merges, pair_of((uint64_t)tokens[at], tokens[link->next]))
+                      : 0;
+    if (link->merge != 0 && self->links.count > SHORT_WORD) {
+        push(self, pair_of(link->merge >> 32, at));
     }
+}
+
+/* The leftmost of the pairs with the least rank, or NOWHERE. */
+static int32_t choose(merger *self)
+{
+    const neighbours *links = self->links.items;
+    if (self->links.count <= SHORT_WORD) {
+        uint64_t least = UINT64_MAX;
+        for (int32_t at = 0; at < (int32_t)self->links.count; at++) {
+            uint64_t entry = pair_of((links[at].merge >> 32) - 1, at); /* none comes last */
+            least = entry < least ? entry : least;
+        }
+        return least >> 32 != UINT32_MAX ? (int32_t)least : NOWHERE;
+    }
+    while (self->heap.count > 0) {
+        uint64_t entry = pop(self);
+        /* Unless the pair has changed since it was offered. */
+        if (links[(int32_t)entry].merge >> 32 == entry >> 32) {
+            return (int32_t)entry;
+        }
+    }
+    return NOWHERE;
 }
 
 /* Leaves NO_TOKEN where a token was merged into the one before. */
 static void merge_all(merger *self, const table *merges, int32_t *tokens, int32_t count)
 {
     neighbours *links = self->links.items;
+    self->links.count = (size_t)count;
     for (int32_t at = 0; at < count; at++) {
-        links[at] = (neighbours){at - 1, at + 1 < count ? at + 1 : NOWHERE};
+        links[at] = (neighbours){at - 1, at + 1 < count ? at + 1 : NOWHERE, 0};
         offer(self, merges, tokens, at);
     }
-    while (self->heap.count > 0) {
-        uint64_t entry = pop(self);
-        int32_t at = (int32_t)entry;
-        uint64_t merge = merge_at(self, merges, tokens, at);
-        if (merge >> 32 != entry >> 32) {
-            continue; /* the pair has changed since it was offered */
-        }
-        tokens[at] = (int32_t)merge;
-        tokens[links[at].next] = NO_TOKEN;
-        links[at].next = links[links[at].next].next;
+    for (int32_t at = choose(self); at != NOWHERE; at = choose(self)) {
+        int32_t gone = links[at].next;
+        tokens[at] = (int32_t)links[at].merge;
+        tokens[gone] = NO_TOKEN;
+        links[gone].merge = 0;
+        links[at].next = links[gone].next;
         if (links[at].next != NOWHERE) {
             links[links[at].next].previous = at;
         }
-        offer(self, merges, tokens, links[at].previous);
+        if (links[at].previous != NOWHERE) {
+            offer(self, merges, tokens, links[at].previous);
+        }
         offer(self, merges, tokens, at);
     }
 }

@@ -7,6 +7,7 @@
 typedef struct neighbours {
     int32_t previous;
     int32_t next;
+    uint64_t merge; /* with the next, as the table gives it */
 } neighbours;
 
 /* Working memory, kept from word to word. It starts as zeros. */

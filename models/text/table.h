@@ -33,7 +33,9 @@ uint64_t table_get(const table *self, uint64_t key);
 
 /* Makes room for `needed` items in all. Those past the count are not initialized. */
 #define ARRAY_RESERVE(array, needed)                                                               \
-    array_reserve(&(array).items, &(array).capacity, needed, sizeof *(array).items)
+    ((needed) < (array).capacity                                                                   \
+         ? GANTRY_OK                                                                               \
+         : array_reserve(&(array).items, &(array).capacity, needed, sizeof *(array).items))
 
 gantry_status array_reserve(void *items, size_t *capacity, size_t needed, size_t item_size);
 

@@ -190,6 +190,7 @@ gantry_status tokenizer_add_pattern(gantry_tokenizer *self, split_pattern patter
     }
     pcre2_jit_compile(code, PCRE2_JIT_COMPLETE); /* where this fails, PCRE2 interprets */
     self->patterns[self->pattern_count++] = code;
+    self->splits_words |= pattern != SPLIT_DIGIT && pattern != SPLIT_NUMBER;
     return GANTRY_OK;
 }
 
@@ -236,6 +237,17 @@ static gantry_status read_any(gantry_tokenizer *self, const char *path)
     return tokenizer_read_gguf(self, path);
 }
 
+static void finish_byte_level(gantry_tokenizer *self)
+{
+    memset(self->joins, 0xff, sizeof self->joins);
+    for (int byte = 0; byte < 256; byte++) {
+        self->byte_tokens[byte] = tokenizer_find_byte(self, byte);
+        if (self->splits_words && byte > ' ' && byte <= '~') {
+            self->joins[byte][0] &= ~(UINT64_C(1) << ' ');
+        }
+    }
+}
+
 gantry_status gantry_tokenizer_open(const char *path, gantry_tokenizer **tokenizer)
 {
     if (path == NULL || tokenizer == NULL) {
@@ -251,8 +263,8 @@ gantry_status gantry_tokenizer_open(const char *path, gantry_tokenizer **tokeniz
         gantry_tokenizer_release(self);
         return within(path, status);
     }
-    for (int byte = 0; byte < 256 && !self->pieces; byte++) {
-        self->byte_tokens[byte] = tokenizer_find_byte(self, byte);
+    if (!self->pieces) {
+        finish_byte_level(self);
     }
     *tokenizer = self;
     return GANTRY_OK;

@@ -60,7 +60,8 @@ struct gantry_tokenizer {
     table added;  /* a trie whose roots are 0 and 1, the late tokens': see trie_key() */
     bool starts_added[2][256];
     int32_t byte_tokens[256];
-    uint64_t joins[256][4]; /* a bit for each two bytes that some merge brings together */
+    uint64_t joins[256][4]; /* a bit for each two bytes between which text may not be cut */
+    bool splits_words;      /* some pattern ends every match before a space that follows a word */
     bool composes;
     bool pieces;     /* SentencePiece: spaces are marked, and merging starts from characters */
     bool marks_late; /* after the late tokens are found, and with no prefix before a space */
