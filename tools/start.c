@@ -10,6 +10,9 @@ static void log_message(void *context, gantry_log_level level, const char *messa
 
 gantry_status start_runtime(invocation *call)
 {
+    /* Gantry uses none of hwloc's plugins, and loading them takes most of a short command's time.
+     * Only the environment turns them off, which a library must leave alone. */
+    setenv("HWLOC_PLUGINS_PATH", "", 0);
     gantry_runtime_options options = {.struct_size = sizeof options, .log = log_message};
     return gantry_runtime_create(&options, &call->runtime);
 }
