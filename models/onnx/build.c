@@ -4,10 +4,13 @@
 
 #include <stdio.h>
 
-/* A result that outgrows its inputs by more elements is left to the run, where it may be a view. */
-#define MOST_GROWTH (INT64_C(1) << 22)
-/* The same for one that must be known, which is refused instead. */
-#define MOST_NEEDED_GROWTH (INT64_C(1) << 27)
+/* By how many elements results may outgrow their inputs. A larger one is left to the run, where it
+ * may be only a view; or it is refused, if it must be known. */
+#define FREE_GROWTH 64
+#define MOST_GROWTH 0x1p22
+#define MOST_TOTAL_GROWTH 0x1p26
+#define MOST_NEEDED_GROWTH 0x1p27
+
 /* Patterns look back at scalars and axes, so only larger constants are freed after their last use.
  */
 #define SMALL_BYTES 1024
@@ -17,11 +20,6 @@ port_name onnx_port_name(const char *role, size_t index, const char *name)
     port_name result;
     snprintf(result.text, sizeof result.text, "%s %zu (%.64s)", role, index + 1, name);
     return result;
-}
-
-static slot *slot_of(const build *self, const onnx_value *value)
-{
-    return &self->slots[value->index];
 }
 
 static gantry_status run_once(gantry_plan *plan, size_t count, gantry_value *const *values,
@@ -168,14 +166,18 @@ static gantry_status fold_in(step *self, gantry_tensor **tensors)
     double growth = 0;
     bool must_be_known = false;
     for (size_t i = 0; i < self->input_count; i++) {
-        growth -= known(self, i) != NULL ? (double)tensor_count(known(self, i)) : 0;
+        growth = fmin(growth, known(self, i) != NULL ? -(double)tensor_count(known(self, i)) : 0);
     }
     for (size_t i = 0; i < self->output_count; i++) {
         shape result = shape_of(self->outputs[i]);
         growth += (double)extent_product(result, 0, result.rank);
         must_be_known |= self->node->outputs[i]->must_be_known;
     }
-    if (growth <= (double)(must_be_known ? MOST_NEEDED_GROWTH : MOST_GROWTH)) {
+    double total = self->build->growth + fmax(growth, 0);
+    if (growth <= FREE_GROWTH ||
+        (must_be_known ? total <= MOST_NEEDED_GROWTH
+                       : growth <= MOST_GROWTH && total <= MOST_TOTAL_GROWTH)) {
+        self->build->growth = total;
         return evaluate(self->build, self->graph, self->output_count, self->outputs, tensors);
     }
     return must_be_known ? FAIL(GANTRY_ERROR_LIMIT, "a shape depends on over 2^27 numbers")
@@ -192,6 +194,12 @@ static gantry_status fold(step self, bool *is_folded)
             return GANTRY_OK;
         }
         is_lasting &= place == NULL || place->is_lasting;
+    }
+    gantry_tensor *kept = self.build->lasting[self.node->outputs[0]->index].value;
+    if (is_lasting && kept != NULL && self.output_count == 1) {
+        *slot_of(self.build, self.node->outputs[0]) = (slot){.tensor = kept, .is_lasting = true};
+        *is_folded = true;
+        return GANTRY_OK;
     }
     gantry_tensor **tensors = POOL_NEW(self.memory, gantry_tensor *, self.output_count);
     TRY(tensors != NULL ? gantry_graph_create(&self.graph) : FAIL_MEMORY("a node"));

@@ -30,9 +30,15 @@ typedef struct build {
     gantry_scheduler *folder; /* on the CPU */
     lasting *lasting;         /* one for each value, like the slots */
     slot *slots;
+    double growth;        /* of the constants, in elements */
     gantry_status status; /* the first failure that is not a graph's own */
     char message[512];
 } build;
+
+static inline slot *slot_of(const build *self, const onnx_value *value)
+{
+    return &self->slots[value->index];
+}
 
 /* The graph's inputs and outputs are named for their places, because a model's names may clash. */
 typedef struct port_name {

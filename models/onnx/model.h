@@ -95,6 +95,7 @@ typedef struct onnx_files {
     mapping *model;
     const char *location; /* of the latest external data */
     mapping *external;
+    size_t sparse_bytes; /* so far */
 } onnx_files;
 
 gantry_status onnx_dtype(int64_t type, gantry_dtype *dtype);

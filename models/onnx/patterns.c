@@ -20,20 +20,15 @@ typedef struct pattern {
     gantry_value *(*rebuild)(step *self, const captures *found); /* NULL if it does not apply */
 } pattern;
 
-static const slot *slot_of(const step *self, const onnx_value *value)
-{
-    return &self->build->slots[value->index];
-}
-
 static bool is_scalar(const step *self, const onnx_value *value)
 {
-    const gantry_tensor *tensor = slot_of(self, value)->tensor;
+    const gantry_tensor *tensor = slot_of(self->build, value)->tensor;
     return tensor != NULL && tensor_count(tensor) == 1;
 }
 
 static double scalar_or(const step *self, const onnx_value *value, double fallback)
 {
-    return value != NULL ? tensor_real(slot_of(self, value)->tensor, 0) : fallback;
+    return value != NULL ? tensor_real(slot_of(self->build, value)->tensor, 0) : fallback;
 }
 
 static bool is_near(const step *self, const onnx_value *value, double wanted)
@@ -41,7 +36,7 @@ static bool is_near(const step *self, const onnx_value *value, double wanted)
     if (!is_scalar(self, value)) {
         return false;
     }
-    gantry_dtype dtype = gantry_tensor_describe(slot_of(self, value)->tensor)->dtype;
+    gantry_dtype dtype = gantry_tensor_describe(slot_of(self->build, value)->tensor)->dtype;
     double tolerance = dtype == GANTRY_BF16 ? 4e-3 : dtype == GANTRY_F16 ? 5e-4 : 1e-6;
     return fabs(scalar_or(self, value, 0) - wanted) <= tolerance * wanted;
 }
@@ -72,8 +67,8 @@ static const onnx_value *origin(const step *self, const onnx_value *value)
 {
     for (int i = 0; i < 4 && value->producer != NULL && value->producer->input_count > 0; i++) {
         const onnx_value *source = value->producer->inputs[0];
-        const gantry_value *own = slot_of(self, value)->value;
-        value = own != NULL && own == slot_of(self, source)->value ? source : value;
+        const gantry_value *own = slot_of(self->build, value)->value;
+        value = own != NULL && own == slot_of(self->build, source)->value ? source : value;
     }
     return value;
 }
@@ -108,7 +103,7 @@ static bool match_one(const step *self, const char *text, const onnx_value *valu
     }
     const onnx_node *node = value->producer;
     size_t length = strcspn(text, "(");
-    if (node == NULL || slot_of(self, value)->tensor != NULL || value != node->outputs[0] ||
+    if (node == NULL || slot_of(self->build, value)->tensor != NULL || value != node->outputs[0] ||
         strncmp(node->op->name, text, length) != 0 || node->op->name[length] != '\0') {
         return false;
     }
@@ -198,7 +193,7 @@ static gantry_value *attention_mask(step *self, const captures *found)
         return CAPTURED('h') != NULL ? SELECT(operand(self, CAPTURED('h')), fill, zero)
                                      : SELECT(operand(self, CAPTURED('u')), zero, fill);
     }
-    return CAPTURED('m') == NULL || is_all_zeros(slot_of(self, CAPTURED('m'))->tensor)
+    return CAPTURED('m') == NULL || is_all_zeros(slot_of(self->build, CAPTURED('m'))->tensor)
                ? NULL
                : operand(self, CAPTURED('m'));
 }

@@ -53,7 +53,7 @@ gantry_value *input(step *self, size_t index)
 
 const gantry_tensor *known(const step *self, size_t index)
 {
-    return has_input(self, index) ? self->build->slots[self->inputs[index]->index].tensor : NULL;
+    return has_input(self, index) ? slot_of(self->build, self->inputs[index])->tensor : NULL;
 }
 
 integers known_integers(step *self, size_t index)

@@ -319,16 +319,18 @@ gantry_status onnx_read_tensor(onnx_files *files, const Onnx__TensorProto *proto
     return GANTRY_OK;
 }
 
-static gantry_status spread(const Onnx__SparseTensorProto *proto, const gantry_tensor *values,
-                            const gantry_tensor *indices, gantry_tensor **tensor)
+static gantry_status spread(onnx_files *files, const Onnx__SparseTensorProto *proto,
+                            const gantry_tensor *values, const gantry_tensor *indices,
+                            gantry_tensor **tensor)
 {
     const gantry_tensor_info *from = gantry_tensor_describe(values);
     size_t size = element_bytes(from->dtype);
     size_t bytes = 0;
     TRY(measure(from->dtype, proto->n_dims, proto->dims, &bytes));
-    if (bytes > MOST_SPARSE_BYTES) {
-        return FAIL(GANTRY_ERROR_LIMIT, "a sparse tensor may stand for at most 1 GiB");
+    if (bytes > MOST_SPARSE_BYTES - files->sparse_bytes) {
+        return FAIL(GANTRY_ERROR_LIMIT, "sparse tensors may stand for at most 1 GiB in all");
     }
+    files->sparse_bytes += bytes;
     /* An index is one for each axis, or one into the whole. */
     bool is_flat = gantry_tensor_describe(indices)->rank == 1;
     size_t width = is_flat ? 1 : proto->n_dims;
@@ -362,7 +364,7 @@ gantry_status onnx_read_sparse(onnx_files *files, const Onnx__SparseTensorProto 
     gantry_tensor *indices = NULL;
     gantry_status status = onnx_read_tensor(files, proto->values, &values);
     status = status == GANTRY_OK ? onnx_read_tensor(files, proto->indices, &indices) : status;
-    status = status == GANTRY_OK ? spread(proto, values, indices, tensor) : status;
+    status = status == GANTRY_OK ? spread(files, proto, values, indices, tensor) : status;
     gantry_release(values);
     gantry_release(indices);
     return status;

@@ -120,9 +120,7 @@ END_TEST
 START_TEST(damage_is_survived)
 {
     char data[4096];
-    setenv("GANTRY_MEMORY", "cpu:0=16MiB", 1);
-    stop_runtime();
-    start_runtime();
+    start_small_runtime();
     script model = write_script(
         "in x f32[1,2,4]; const w f32[2,2,2]; listed p i64[6] 0 0 1 0 0 1; c = Conv x w "
         "strides=[2];"

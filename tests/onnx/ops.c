@@ -99,6 +99,43 @@ START_TEST(ops_follow_their_specification)
 }
 END_TEST
 
+/* Whether a number starts here that is not an extent in a type, or part of an expected result. */
+static bool is_free_number(const char *text, const char *at)
+{
+    const char *word = at;
+    while (word > text && word[-1] != ' ') {
+        word--;
+    }
+    const char *results = strstr(text, "out ");
+    return at > text && at < results && strchr("-0123456789", *at) != NULL &&
+           (at == word || (memchr(word, '=', (size_t)(at - word)) != NULL &&
+                           strchr("=[,", at[-1]) != NULL && strncmp(word, "value", 5) != 0));
+}
+
+/* Any status will do; the sanitizers watch the arithmetic. */
+START_TEST(extreme_numbers_are_survived)
+{
+    static const char *const extremes[] = {"0", "-1", "2147483647", "9223372036854775807",
+                                           "-9223372036854775808"};
+    size_t refused = 0;
+    start_small_runtime();
+    for (size_t i = 0; i < COUNT_OF(examples) * COUNT_OF(extremes); i++) {
+        const char *text = examples[i / COUNT_OF(extremes)];
+        for (const char *at = text; *at != '\0'; at++) {
+            char changed[1024];
+            if (is_free_number(text, at)) {
+                snprintf(changed, sizeof changed, "%.*s%s%s", (int)(at - text), text,
+                         extremes[i % COUNT_OF(extremes)], at + strcspn(at, " ,];"));
+                script model = write_script(changed, false);
+                refused += run_script(&model) != GANTRY_OK;
+                free_script(&model);
+            }
+        }
+    }
+    ck_assert_uint_gt(refused, 100);
+}
+END_TEST
+
 #define NUMBERS                                                                                    \
     "const half f32[] 0.5; const one f32[] 1; const two f32[] 2; const root f32[] 1.4142135;"      \
     "const eps f32[] 1e-5;"
@@ -134,6 +171,9 @@ static const struct {
     {HEADS "in m f32[2,1,1,5]; p = MatMul q k; d = Div p root; a = Add m d; s = Softmax a;"
            "y = MatMul s v; out y",
      "attention copy"},
+    {HEADS "in m f32[2,1,1,1] 0 -3.4028235e38; p = MatMul q k; a = Add p m; s = Softmax a;"
+           "y = MatMul s v; out y",
+     "attention copy"},
     {HEADS "const z f32[] 0; a = Mul q half; b = Mul k root; p = MatMul a b; s = Softmax p axis=3;"
            "n = IsNaN s; w = Where n z s; y = MatMul w v; out y",
      "attention copy"},
@@ -150,6 +190,10 @@ static const struct {
     {IMAGE "const g f32[4]; const o f32[4]; const m f32[4]; const v f32[4] 1 2 3 4;"
            "n = BatchNormalization c g o m v; r = Relu n; y = GlobalAveragePool r; out y",
      "convolution add relu reduce divide"},
+    /* A constant that would be large is left to the run. */
+    {"in x f32[1]; const n i64[1] 5000000; e = Expand x n; const k f32[1] 2; c = Expand k n;"
+     "m = Mul e c; y = ReduceMax m; out y",
+     "multiply reduce"},
     /* With the channels last. */
     {IMAGE
      "const p f32[4,1,1]; const k f32[6]; r = PRelu c p; m = Mul k r; a = Add m x;"
@@ -243,6 +287,7 @@ TCase *op_tests(void)
     tcase_add_loop_test(tests, ops_follow_their_specification, 0, COUNT_OF(examples));
     tcase_add_loop_test(tests, patterns_are_found_and_change_nothing, 0, COUNT_OF(patterns));
     tcase_add_loop_test(tests, faults_are_named, 0, COUNT_OF(faults));
+    tcase_add_test(tests, extreme_numbers_are_survived);
     tcase_add_test(tests, the_comparison_sees_differences);
     return tests;
 }

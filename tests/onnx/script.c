@@ -308,7 +308,9 @@ static message encode_graph(script *self, const char **text)
 
 script write_script(const char *text, bool has_no_inputs)
 {
-    script self = {test_path("model.onnx"), has_no_inputs, .opset = 22};
+    static const char *path; /* each test has a process of its own */
+    path = path != NULL ? path : test_path("model.onnx");
+    script self = {path, has_no_inputs, .opset = 22};
     message model = {0};
     message opset = {0};
     put_number(&model, 1, 8);
@@ -370,6 +372,13 @@ void start_runtime(void)
 void stop_runtime(void)
 {
     gantry_release(test_runtime);
+}
+
+void start_small_runtime(void)
+{
+    setenv("GANTRY_MEMORY", "cpu:0=4MiB", 1);
+    stop_runtime();
+    start_runtime();
 }
 
 Suite *test_suite(void)

@@ -44,6 +44,7 @@ gantry_tensor *parse_tensor(const char *text);
 /* Of the CPU. A test's process makes it once and releases it at its end. */
 void start_runtime(void);
 void stop_runtime(void);
+void start_small_runtime(void); /* in its place, with too little memory for a long run */
 extern gantry_runtime *test_runtime;
 
 TCase *command_tests(void);

@@ -124,11 +124,12 @@ static gantry_value *resize(step *self)
         int axis = axis_of(self, listed.count > 0 ? listed.items[i] : (int64_t)i, from.rank);
         double extent = (double)from.extents[axis];
         double given = tensor_real(known(self, has_sizes ? SIZES : SCALES), i);
+        /* In f32, as the scale is, 10 times 0.7 is 7. */
+        double scaled = given == 1 ? extent : floorf((float)(extent * given));
         axes[i] = (stretch){axis,
                             extent,
                             has_sizes ? given : extent * given,
-                            has_sizes || given == 1 ? (has_sizes ? given : extent)
-                                                    : floorf((float)(extent * given)),
+                            has_sizes ? given : scaled,
                             crops ? tensor_real(known(self, ROI), i) : 0,
                             crops ? tensor_real(known(self, ROI), count + i) : 1};
     }

@@ -16,15 +16,11 @@ static gantry_value *choose_branch(step *self)
     return self->outputs[0];
 }
 
-static shape input_shape(const step *self)
+static shape input_shape(step *self)
 {
     const gantry_tensor_info *info = gantry_tensor_describe(known(self, 0));
-    shape result = shape_of(self->build->slots[self->inputs[0]->index].value);
-    for (result.rank = info != NULL ? 0 : result.rank; info != NULL && result.rank < info->rank;
-         result.rank++) {
-        result.extents[result.rank] = info->shape[result.rank];
-    }
-    return result;
+    return info != NULL ? shape_from(self, (integers){(size_t)info->rank, info->shape})
+                        : shape_of(slot_of(self->build, self->inputs[0])->value);
 }
 
 static int64_t clamp_axis(int64_t axis, int rank)

@@ -97,7 +97,9 @@ static gantry_value *tile(step *self)
             3,
             {extent_product(to, 0, axis), repeats.items[axis], extent_product(to, axis, to.rank)}};
         x = broadcast(self, RESHAPE(x, copies.extents[0], 1, copies.extents[2]), copies);
-        to.extents[axis] *= x != NULL ? repeats.items[axis] : 1;
+        if (__builtin_mul_overflow(to.extents[axis], repeats.items[axis], &to.extents[axis])) {
+            return REFUSE("it repeats an axis too often");
+        }
         x = reshape(self, x, to);
     }
     return x;

@@ -27,7 +27,8 @@ static void read_amounts(step *self, const char *name, int rank, size_t part, si
     }
 }
 
-/* `kernel` has the extents from its axis 1 on; a pool has none. After a failure the rank is 0. */
+/* `kernel` has the extents from its element 1 on; a pool has none. After a failure the rank is 0.
+ */
 static window read_window(step *self, shape x, const int64_t *kernel)
 {
     window w = {x.rank - 2, choice_attribute(self, "auto_pad"), .is = {.struct_size = sizeof w.is}};
@@ -130,7 +131,7 @@ static gantry_value *merge_axes(step *self, gantry_value *x, int axis)
     return reshape(self, x, to);
 }
 
-/* Makes an axis into one of `outer` elements and one of the rest. */
+/* Makes two axes of one. Either extent may be -1. */
 static gantry_value *split_axis(step *self, gantry_value *x, int axis, int64_t outer, int64_t inner)
 {
     shape from = shape_of(x);
