@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 enum { RECORD_BYTES = 8 << 20 }; /* of one chunk from each worker */
 
@@ -20,7 +21,13 @@ static void destroy_fold(void *object)
 
 static gantry_status allocate_cells(int64_t cells, size_t size, const void **memory)
 {
-    *memory = calloc((size_t)cells + 1, size);
+    char *start = calloc((size_t)cells + 1, size);
+    size_t bytes = (size_t)cells * size;
+    size_t skipped = -(uintptr_t)start % HUGE_PAGE_BYTES;
+    if (start && bytes > skipped + HUGE_PAGE_BYTES) {
+        madvise(start + skipped, bytes - skipped, MADV_HUGEPAGE); /* far fewer page faults */
+    }
+    *memory = start;
     return *memory ? GANTRY_OK
                    : FAIL(GANTRY_ERROR_MEMORY, "out of host memory for %" PRId64 " results", cells);
 }

@@ -8,6 +8,8 @@
 #include "core/runtime/runtime.h"
 #include "core/runtime/staging.h"
 
+enum { HUGE_PAGE_BYTES = 2 << 20 };
+
 struct gantry_fold {
     handle handle;
     arena memory;
@@ -49,6 +51,7 @@ typedef struct job {
     int64_t chunk_elements; /* the most */
     worker *workers;
     size_t worker_count;
+    const char *spent[2];   /* the start and end of mapped memory that has been merged */
     gantry_partial *totals; /* of the current sheet, if it takes several chunks to finish one */
 
     pthread_mutex_t lock; /* for the rest */
@@ -121,6 +124,9 @@ const void *box_in_place(const space *slice, const box *place);
 /* Copies or decodes a box, on all threads. */
 gantry_status box_read(team *helpers, int threads, const space *slice, const box *place,
                        void *values);
+
+/* After a chunk's merge: lets go of the pages of a mapped file that are no longer needed. */
+void box_forget(job *self, const box *place);
 
 /* ---- recipe.c ---- */
 

@@ -128,6 +128,7 @@ void queue_deliver(worker *self, chunk *done, gantry_number *records)
         shared->is_merging = true;
         pthread_mutex_unlock(&shared->lock);
         merge_chunk(shared, oldest);
+        box_forget(shared, &oldest->place);
         pthread_mutex_lock(&shared->lock);
         free(oldest->records);
         oldest->records = NULL;

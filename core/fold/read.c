@@ -3,9 +3,11 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 enum {
     PIECE_BYTES = 256 << 10,
+    SPENT_BYTES = 128 << 20,
     TILE_PIECE_BYTES = 32 << 20, /* a larger tile is read in pieces, one after the other */
     SPARE_BYTES = 64 << 20       /* for the pieces that cannot be decoded straight into the box */
 };
@@ -177,4 +179,36 @@ gantry_status box_read(team *helpers, int threads, const space *slice, const box
     team_run(helpers, slice->source->flags & GANTRY_SOURCE_BIG_ENDIAN ? items : 0, swap_bytes,
              &task);
     return GANTRY_OK;
+}
+
+static void drop_pages(void *context, size_t item, int member)
+{
+    (void)member;
+    const job *self = context;
+    size_t pages = (size_t)(self->spent[1] - self->spent[0]) / HUGE_PAGE_BYTES;
+    size_t first = pages * item / (size_t)self->runtime->threads;
+    size_t end = pages * (item + 1) / (size_t)self->runtime->threads;
+    madvise((char *)self->spent[0] + first * HUGE_PAGE_BYTES, (end - first) * HUGE_PAGE_BYTES,
+            MADV_DONTNEED);
+}
+
+/* This bounds the page tables, and shares out what unmapping would do on one thread. It interrupts
+ * every core, so it is done seldom. */
+void box_forget(job *self, const box *place)
+{
+    const space *slice = &self->slice;
+    view stored = view_of(slice, place->count, slice->strides);
+    if (!slice->origin || !(slice->source->flags & GANTRY_SOURCE_MAPPED_FILE) ||
+        !is_dense(&stored)) {
+        return;
+    }
+    const char *start = address_of(slice, place);
+    if (start != self->spent[1]) {
+        self->spent[0] = start + -(uintptr_t)start % HUGE_PAGE_BYTES;
+    }
+    self->spent[1] = start + (size_t)box_elements(slice, place) * slice->element_bytes;
+    if (self->spent[1] - self->spent[0] >= SPENT_BYTES - HUGE_PAGE_BYTES) {
+        team_run(self->runtime->team, (size_t)self->runtime->threads, drop_pages, self);
+        self->spent[0] = self->spent[1] - (uintptr_t)self->spent[1] % HUGE_PAGE_BYTES;
+    }
 }

@@ -184,6 +184,17 @@ static cpu_lanes partial_of(const summary_job *job, int64_t index, int64_t part)
                        job->width};
 }
 
+/* Gathering would otherwise wait for each line of memory in turn. The tiles for each of B
+ * share their memory, so each fetches a part. */
+static void fetch_next_tile(const summary_job *job, const tile *at, int64_t index)
+{
+    int64_t bytes = job->width * at->x.column_stride * cpu_dtype_size(at->x.dtype);
+    for (int64_t offset = bytes + index % job->inner * CPU_CACHE_LINE; offset < 2 * bytes;
+         offset += CPU_CACHE_LINE * job->inner) {
+        __builtin_prefetch((const char *)at->x.data + offset);
+    }
+}
+
 static void summarize_item(const void *context, int64_t item, char *memory)
 {
     const summary_job *job = context;
@@ -199,6 +210,9 @@ static void summarize_item(const void *context, int64_t item, char *memory)
     int64_t end = part + 1 < job->parts ? start + job->part_length : job->length;
     for (int64_t index = first; index < cpu_min(first + job->tiles_per_item, job->tiles); index++) {
         tile at = locate_tile(job, index);
+        if (job->layout == TURNED) {
+            fetch_next_tile(job, &at, index);
+        }
         add_part(job, &at, start, end, &lanes, scratch);
         if (job->parts == 1) {
             write_results(job, &at, &lanes);

@@ -92,11 +92,13 @@ INLINE doubles split_exponent(doubles x, doubles *exponent)
     return pick(x == 0, x, pick(size_of(x) < INFINITY, fraction, x));
 }
 
-INLINE void add_moments(doubles *fields, doubles x)
+INLINE void add_moments(doubles *fields, doubles x, gantry_dtype dtype)
 {
     doubles distance = x - fields[CPU_FIELD_CENTRE];
     fields[FIELD(SUM)] += x;
-    fields[CPU_FIELD_RESIDUE] += distance;
+    if (dtype == GANTRY_F64) {
+        fields[CPU_FIELD_RESIDUE] += distance;
+    }
     fields[FIELD(DEVIATIONS)] += distance * distance;
     fields[FIELD(MIN)] = lesser(x, fields[FIELD(MIN)]);
     fields[FIELD(MAX)] = greater(x, fields[FIELD(MAX)]);
@@ -127,12 +129,13 @@ INLINE void add_candidates(doubles *fields, doubles x, doubles position)
     fields[FIELD(ARGMAX)] = pick(keeps_max, fields[FIELD(ARGMAX)], position);
 }
 
-INLINE void add_vector(doubles *fields, doubles x, doubles position, uint32_t pass)
+INLINE void add_vector(doubles *fields, doubles x, doubles position, gantry_dtype dtype,
+                       uint32_t pass)
 {
     if (pass == PASS_SUM) {
         fields[FIELD(SUM)] += x;
     } else if (pass == PASS_MOMENTS) {
-        add_moments(fields, x);
+        add_moments(fields, x, dtype);
     } else if (pass == PASS_NUMBERS) {
         add_numbers(fields, x);
     } else if (pass == PASS_FIND) {
@@ -162,7 +165,7 @@ INLINE doubles first_value(int field, doubles x, doubles position)
     }
 }
 
-INLINE void finish_vector(doubles *fields, int64_t rows, uint32_t pass)
+INLINE void finish_vector(doubles *fields, int64_t rows, gantry_dtype dtype, uint32_t pass)
 {
     if (pass == PASS_MOMENTS) {
         /* The centre is finite, so only a NaN among the values makes their squares NaN. */
@@ -170,6 +173,11 @@ INLINE void finish_vector(doubles *fields, int64_t rows, uint32_t pass)
         fields[FIELD(MIN)] = pick(has_nan, all(NAN), fields[FIELD(MIN)]);
         fields[FIELD(MAX)] = pick(has_nan, all(NAN), fields[FIELD(MAX)]);
         fields[CPU_FIELD_NUMBERS] += (double)rows;
+        if (dtype == GANTRY_F32) {
+            /* The sum has digits to spare, which saves an addition for each value. */
+            fields[CPU_FIELD_RESIDUE] =
+                fields[FIELD(SUM)] - fields[CPU_FIELD_NUMBERS] * fields[CPU_FIELD_CENTRE];
+        }
     } else if (pass == PASS_PRODUCT) {
         fields[FIELD(PRODUCT)] =
             split_exponent(fields[FIELD(PRODUCT)], &fields[FIELD(PRODUCT_EXPONENT)]);
@@ -205,7 +213,8 @@ INLINE void add_strip(const cpu_lanes *lanes, const cpu_block *block, int64_t co
             if (i * WIDTH * size % CPU_CACHE_LINE == 0) {
                 prefetch(next + (uintptr_t)(i * WIDTH * next_size));
             }
-            add_vector(fields[i], load_doubles(x + i * WIDTH * size, dtype), positions[i], pass);
+            add_vector(fields[i], load_doubles(x + i * WIDTH * size, dtype), positions[i], dtype,
+                       pass);
             positions[i] += (double)block->position_step;
         }
         x += block->values.row_stride * size;
@@ -213,7 +222,7 @@ INLINE void add_strip(const cpu_lanes *lanes, const cpu_block *block, int64_t co
     }
     EACH_VECTOR
     {
-        finish_vector(fields[i], block->rows, pass);
+        finish_vector(fields[i], block->rows, dtype, pass);
         EACH_FIELD
         {
             store(cpu_field(lanes, field) + column + i * WIDTH, (floats)fields[i][field]);
