@@ -230,8 +230,9 @@ static void write_block(const block *part)
         float *totals = part->softmax->totals + row * job->stride;
         float sum = part->softmax->sums[row];
         cpu_view to = view_of(part, job->node->output, query_of(part, row), head_of(part, row));
-        job->run->kernels->scale(totals, totals, job->width, sum == 0 ? 0 : 1 / sum);
-        cpu_write(job->run->kernels, &to, job->width, GANTRY_F32, totals);
+        float *out = cpu_is_plain(&to, GANTRY_F32) ? to.data : totals;
+        job->run->kernels->scale(out, totals, job->width, sum == 0 ? 0 : 1 / sum);
+        cpu_write(job->run->kernels, &to, job->width, GANTRY_F32, out);
     }
 }
 

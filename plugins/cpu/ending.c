@@ -1,5 +1,5 @@
 /* The start of an epilogue, as far as a kernel can do it in registers: a bias, another addend, and
- * limits, in that order. */
+ * limits, in that order. An activation that is all that remains needs no interpreter either. */
 #include "plugins/cpu/matmul.h"
 
 #include <math.h>
@@ -38,6 +38,23 @@ static int find_stage(const gantry_node *node, const gantry_operand *other, int 
     return stage;
 }
 
+static bool is_read(const gantry_group *group, int source)
+{
+    bool found = false;
+    for (int i = source + 1; i < group->node_count; i++) {
+        for (int j = 0; j < group->nodes[i]->input_count; j++) {
+            found |= group->nodes[i]->inputs[j]->producer == source;
+        }
+    }
+    return found;
+}
+
+static bool is_activation(const gantry_node *node)
+{
+    return node->op == GANTRY_OP_GELU || node->op == GANTRY_OP_SILU ||
+           node->op == GANTRY_OP_SIGMOID || node->op == GANTRY_OP_TANH;
+}
+
 cpu_ending cpu_find_ending(const gantry_group *group, int anchor_node, gantry_node *rest)
 {
     cpu_ending ending = {0};
@@ -49,6 +66,10 @@ cpu_ending cpu_find_ending(const gantry_group *group, int anchor_node, gantry_no
         const gantry_node *node = group->nodes[next];
         const gantry_operand *other = node->input_count == 2 ? node->inputs[!input] : NULL;
         stage = find_stage(node, other, stage);
+        if (is_activation(node) && !is_read(group, next)) {
+            ending.activation = node->op;
+            last = next;
+        }
         if (stage == CPU_STAGES) {
             break;
         }
@@ -58,12 +79,7 @@ cpu_ending cpu_find_ending(const gantry_group *group, int anchor_node, gantry_no
         rest[next].input_count = 1;
         rest[next].inputs += input;
     }
-    ending.output = group->nodes[last]->output;
-    for (int i = last + 1; i < group->node_count; i++) {
-        for (int j = 0; j < group->nodes[i]->input_count; j++) {
-            ending.output = group->nodes[i]->inputs[j]->producer == last ? NULL : ending.output;
-        }
-    }
+    ending.output = is_read(group, last) ? NULL : group->nodes[last]->output;
     return ending;
 }
 

@@ -29,6 +29,7 @@ typedef struct cpu_ending {
     const gantry_operand *operands[CPU_STAGES]; /* or NULL */
     bool rectifies;
     const gantry_operand *output; /* if that is all of the epilogue; otherwise NULL */
+    gantry_op activation;         /* then done in place, on the output; COPY for none */
 } cpu_ending;
 
 typedef struct cpu_anchor {

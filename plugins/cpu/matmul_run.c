@@ -11,6 +11,7 @@ enum {
     ITEMS_PER_THREAD = 32,
     ITEMS_PER_THREAD_FOR_FEW_ROWS = 4,
     FEW_ROWS = 8,
+    OWN_ROWS = 48,
     BLOCK_ELEMENTS = CPU_BLOCK_ROWS * 256,
     /* What one product of wide values may keep in a panel. */
     WIDE_CHUNK = CPU_PANEL_BYTES / 2 / sizeof(uint64_t)
@@ -30,6 +31,7 @@ typedef struct matmul_job {
     int64_t all_columns;
     int64_t columns_per_item;
     cpu_rows prologue;
+    cpu_target tiled; /* has the results of Winograd's method */
 } matmul_job;
 
 /* One of an operand's matrices, which are numbered along its leading axes. */
@@ -167,16 +169,23 @@ static cpu_view finish_anchor(const matmul_job *job, const cpu_anchor *anchor,
                               const cpu_tile *block, char *scratch)
 {
     const cpu_windows *windows = &job->state->windows;
+    const cpu_ending *ending = &anchor->ending;
+    cpu_target target;
     if (windows->tile) {
-        cpu_view all = {job->run->scratch + job->state->tiled, GANTRY_F32, job->all_columns, 1};
-        return cpu_view_from(&all, block->row, block->column);
-    }
-    cpu_target target = cpu_aim_ending(job->run, &anchor->ending, block->row, block->column,
-                                       (float *)(scratch + anchor->block), block->columns);
-    if (windows->node) {
-        cpu_slide_block(job->run, windows, block, &target);
+        target = cpu_target_from(&job->tiled, block->row, block->column);
     } else {
-        multiply_panels(job, anchor, block, &target);
+        target = cpu_aim_ending(job->run, ending, block->row, block->column,
+                                (float *)(scratch + anchor->block), block->columns);
+        if (windows->node) {
+            cpu_slide_block(job->run, windows, block, &target);
+        } else {
+            multiply_panels(job, anchor, block, &target);
+        }
+    }
+    for (int64_t row = 0; row < block->rows && ending->activation != GANTRY_OP_COPY; row++) {
+        float *values = target.out + row * target.stride;
+        job->run->kernels->map[GANTRY_F32][ending->activation](values, (const void *[]){values},
+                                                               block->columns);
     }
     return (cpu_view){target.out, GANTRY_F32, target.stride, 1};
 }
@@ -271,11 +280,24 @@ static void run_item(const void *context, int64_t item, char *scratch)
     }
 }
 
+/* Weights in panels cost nothing to start on, so members can keep to their own rows from one layer
+ * to the next, as long as each has enough of them to pay for fetching all the weights. */
+static int64_t count_row_blocks(const matmul_job *job)
+{
+    const cpu_matmul *state = job->state;
+    int64_t fewest = cpu_divide_up(job->rows, CPU_BLOCK_ROWS);
+    if (!state->windows.node && !state->anchors[0].right->form) {
+        return fewest;
+    }
+    int64_t even = cpu_round_up(fewest, job->run->device->host->threads);
+    return cpu_max(fewest, cpu_min(even, job->rows / OWN_ROWS));
+}
+
 /* Returns the number of items. */
 static int64_t cut_work(matmul_job *job)
 {
     const cpu_matmul *state = job->state;
-    job->row_blocks = cpu_divide_up(job->rows, CPU_BLOCK_ROWS);
+    job->row_blocks = count_row_blocks(job);
     job->block_rows = cpu_round_up(cpu_divide_up(job->rows, job->row_blocks), CPU_STRIP_ROWS);
     job->row_blocks = cpu_divide_up(job->rows, job->block_rows);
     int64_t rows = cpu_min(job->rows, job->block_rows);
@@ -307,11 +329,11 @@ static void run_windows(matmul_job *job)
     }
     cpu_start_windows(run, windows);
     if (windows->tile) {
-        cpu_target target = cpu_aim_ending(
-            run, ending, 0, 0, (float *)(run->scratch + job->state->tiled), node->output->shape[1]);
-        cpu_run_tiles(run, windows, &target);
+        job->tiled = cpu_aim_ending(run, ending, 0, 0, (float *)(run->scratch + job->state->tiled),
+                                    node->output->shape[1]);
+        cpu_run_tiles(run, windows, &job->tiled);
     }
-    if (!windows->tile || !ending->output) {
+    if (!windows->tile || !ending->output || ending->activation != GANTRY_OP_COPY) {
         cpu_for_each(run, cut_work(job), run_item, job);
     }
 }

@@ -9,15 +9,19 @@ enum { HEIGHT = 1, WIDTH = 2, TAPS = 3 };
 
 enum {
     /* In multiplications: fetching a weight, and transforming a value. */
-    FETCH_COST = 24,
+    FETCH_COST = 20,
     TRANSFORM_COST = 8,
     /* The points of a block should fit in the second cache, but need enough tiles to pay for
      * fetching weights that do not. */
-    LEAST_BLOCK_TILES = 24,
+    LEAST_BLOCK_TILES = 18,
     MOST_BLOCK_TILES = 96,
     /* Keeps the points of a tile out of each other's way in the cache. */
     SPARE_FLOATS = CPU_CACHE_LINE / sizeof(float)
 };
+
+/* Every panel's width is a multiple of this. */
+enum { QUAD = 4 };
+typedef float quad __attribute__((vector_size(QUAD * sizeof(float))));
 
 typedef struct tile_job {
     const cpu_run *run;
@@ -90,9 +94,14 @@ static void spread_weight_line(int tile, const float *from, int64_t from_step, f
             terms[1] = 0;
             terms[2] = point ? 1 : 0;
         }
-        for (int64_t i = 0; i < width; i++) {
-            to[point * to_step + i] = (float)(terms[0] * from[i] + terms[1] * from[from_step + i] +
-                                              terms[2] * from[2 * from_step + i]);
+        for (int64_t i = 0; i < width; i += QUAD) {
+            quad sum = {0};
+            for (int tap = 0; tap < TAPS; tap++) {
+                quad weights;
+                memcpy(&weights, from + tap * from_step + i, sizeof weights);
+                sum += weights * (float)terms[tap];
+            }
+            memcpy(to + point * to_step + i, &sum, sizeof sum);
         }
     }
 }
@@ -119,7 +128,7 @@ void cpu_plan_tiles(cpu_step *step, cpu_windows *windows)
     int64_t points = count_points(windows->tile);
     int64_t wanted =
         cpu_min(MOST_BLOCK_TILES,
-                cpu_max(LEAST_BLOCK_TILES, cpu_min(channels, node->output->shape[1]) / 2));
+                cpu_max(LEAST_BLOCK_TILES, cpu_min(channels, node->output->shape[1]) / 4));
     int64_t tiles = windows->block_tiles =
         cpu_min(wanted, count_tiles(node, node->inputs[0]->shape[CPU_BATCH], windows->tile));
     /* After the points comes a pixel of padding. */

@@ -4,7 +4,10 @@
 enum {
     /* So many terms of a panel, and of a block of rows, stay in the second cache. */
     PIECE_DEPTH = 512,
-    SWEEP_ROWS = 4
+    LINE_FLOATS = CPU_CACHE_LINE / sizeof(float),
+    SWEEP_ROWS = 4,
+    SWEEP_AHEAD = 2 * SWEEP_ROWS,
+    SWEEP_STRIDE = 2 /* the pixels of a larger one are fetched only in part */
 };
 
 typedef floats strip[CPU_STRIP_ROWS][PANEL_VECTORS];
@@ -62,7 +65,7 @@ INLINE void fetch_target(const cpu_target *target, int64_t row, int64_t rows, in
 {
     for (int64_t r = row; r < row + rows; r++) {
         UNROLL
-        for (int64_t column = 0; column < (int64_t)vectors * LANES; column += 16) {
+        for (int64_t column = 0; column < (int64_t)vectors * LANES; column += LINE_FLOATS) {
             __builtin_prefetch(target->out + r * target->stride + column, 1);
             if (target->addend) {
                 __builtin_prefetch(target->addend + r * target->addend_stride + column);
@@ -86,12 +89,16 @@ INLINE void multiply_strip(piece *part, int64_t row, int64_t rows, int height, i
     const float *weights = part->weights;
     const int64_t *run = part->run;
     uintptr_t ahead = part->ahead;
+    /* Short rows mostly follow each other, and are read too briefly for the processor to notice. */
+    uintptr_t next_rows = (uintptr_t)(left[height - 1] + *run + part->skipped + part->depth);
     for (int64_t rest = part->depth, skipped = part->skipped; rest > 0; run++, skipped = 0) {
         int64_t k = *run + skipped;
         int64_t end = k + cpu_min(product->run_length - skipped, rest);
         for (rest -= end - k; k < end; k++, weights += (int64_t)vectors * LANES) {
             prefetch_far(ahead);
             ahead += part->ahead_step;
+            prefetch(next_rows);
+            next_rows += CPU_STRIP_ROWS * sizeof(float);
             UNROLL
             for (int r = 0; r < height; r++) {
                 UNROLL
@@ -184,6 +191,17 @@ INLINE void sweep_strip(const cpu_sweep *sweep, int64_t row, int64_t column, swe
     int64_t width = cpu_min(PANEL_WIDTH, cpu_round_up(sweep->columns, LANES) - panel);
     strip totals;
     clear_strip(totals, kind == KEEP_LARGEST ? -INFINITY : 0, rows, vectors);
+    /* Only the last line of a window is new to the cache. */
+    int64_t newest =
+        row * sweep->window_step + column + (counts[0] - 1) * steps[0] + (counts[1] - 1) * steps[1];
+    for (int64_t at = 0; at < rows * sweep->window_step && at < rows * SWEEP_STRIDE * steps[2];
+         at += steps[2]) {
+        UNROLL
+        for (int64_t v = 0; v < (int64_t)vectors * LANES; v += LINE_FLOATS) {
+            prefetch((uintptr_t)sweep->x +
+                     (uintptr_t)((newest + at + v + SWEEP_AHEAD * sweep->window_step) * 4));
+        }
+    }
     for (int64_t d = 0; d < counts[0]; d++) {
         for (int64_t h = 0; h < counts[1]; h++) {
             const float *x =
