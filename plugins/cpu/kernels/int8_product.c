@@ -1,5 +1,5 @@
 /* Products of int8 activations and packed weights. The weights are read in place, except that many
- * rows share an unpacked panel of those that have group scales, which cost more to read. */
+ * rows share an unpacked panel of those that cost more to read than a shift and a mask. */
 #include "plugins/cpu/kernels/planes.h"
 
 /* What differs by instruction set: start_dot, add_dot and finish_dot sum, in each lane, `offset`
@@ -101,6 +101,10 @@ INLINE integers finish_dot(integers sums, int32_t offset, int bits)
 
 #endif
 
+/* Whether each height of a strip gets code of its own. Otherwise whole strips read a panel, and
+ * the rest go a row at a time, which takes a quarter of the code. */
+enum { ALL_HEIGHTS = VECTORS > 1 };
+
 typedef struct unpacked_unit {
     words quads[UNIT_QUADS][VECTORS];
     floats factors[2][2][VECTORS]; /* for each group, its scales and its minimums */
@@ -114,21 +118,42 @@ typedef struct strip {
     gantry_tile planes;
     packed_rows weights[VECTORS];
     const cpu_unit *left;
+    int64_t rows;  /* that are interleaved there */
     int64_t start; /* the units to multiply */
     int64_t end;
     unpacked_unit *panel; /* of those */
     float *out;
     int64_t out_stride;
-    uintptr_t ahead; /* in the weights of the next columns; see cpu_lookahead */
-    int64_t lines;   /* to fetch from there for each unit */
+    uintptr_t ahead;      /* in the weights of the next columns; see cpu_lookahead */
+    int64_t lines;        /* to fetch from there for each unit */
+    bool has_small_cache; /* then they go only to the second level */
 } strip;
 
-INLINE floats factor_of(const gantry_layout *layout, const strip *job, bool unpacked, int64_t unit,
+INLINE void fetch_ahead(strip *job)
+{
+    for (int64_t i = 0; i < job->lines; i++, job->ahead += CPU_CACHE_LINE) {
+        const void *line = (const void *)job->ahead; /* NOLINT(performance-no-int-to-ptr) */
+        if (job->has_small_cache) {
+            __builtin_prefetch(line, 0, 2);
+        } else {
+            __builtin_prefetch(line);
+        }
+    }
+}
+
+/* Where a strip gets its weights. With BY_BLOCKS, it leaves out the factors of the blocks. */
+typedef enum source { IN_PLACE, BY_BLOCKS, FROM_PANEL } source;
+
+INLINE floats factor_of(const gantry_layout *layout, const strip *job, source from, int64_t unit,
                         int group, int v, bool minimum)
 {
     int64_t index = unit * (GANTRY_UNIT_COLUMNS / layout->group_columns) + group;
-    return unpacked ? job->panel[unit - job->start].factors[group][minimum][v]
-                    : read_factor(layout, &job->planes, job->weights[v], index, minimum);
+    if (from == FROM_PANEL) {
+        return job->panel[unit - job->start].factors[group][minimum][v];
+    }
+    return from == BY_BLOCKS
+               ? read_group_factor(layout, &job->planes, job->weights[v], index, minimum)
+               : read_factor(layout, &job->planes, job->weights[v], index, minimum);
 }
 
 INLINE void fill_panel(const gantry_layout *layout, const strip *job)
@@ -143,21 +168,23 @@ INLINE void fill_panel(const gantry_layout *layout, const strip *job)
             }
             UNROLL
             for (int group = 0; group < GANTRY_UNIT_COLUMNS / layout->group_columns; group++) {
-                out->factors[group][0][v] = factor_of(layout, job, false, unit, group, v, false);
+                out->factors[group][0][v] = factor_of(layout, job, IN_PLACE, unit, group, v, false);
                 if (layout->has_minimums) {
-                    out->factors[group][1][v] = factor_of(layout, job, false, unit, group, v, true);
+                    out->factors[group][1][v] =
+                        factor_of(layout, job, IN_PLACE, unit, group, v, true);
                 }
             }
         }
     }
 }
 
-INLINE void add_group(const gantry_layout *layout, const strip *job, bool unpacked, int rows,
-                      int64_t unit, int group, floats sums[][VECTORS], floats totals[][VECTORS])
+INLINE void add_group(const gantry_layout *layout, const strip *job, source from, int rows,
+                      int64_t unit, int group, floats sums[][VECTORS], floats totals[][VECTORS],
+                      floats minimums[][VECTORS])
 {
     int bits = layout->has_levels ? 8 : layout->low_bits + layout->high_bits;
     int quads = layout->group_columns / 4;
-    const cpu_unit *left = job->left + unit * rows;
+    const cpu_unit *left = job->left + unit * (ALL_HEIGHTS ? rows : job->rows);
     integers dots[CPU_STRIP_ROWS][VECTORS];
     UNROLL
     for (int i = 0; i < rows * VECTORS; i++) {
@@ -169,8 +196,9 @@ INLINE void add_group(const gantry_layout *layout, const strip *job, bool unpack
         words weights[VECTORS];
         UNROLL
         for (int v = 0; v < VECTORS; v++) {
-            weights[v] = unpacked ? job->panel[unit - job->start].quads[quad][v]
-                                  : read_quad(layout, &job->planes, job->weights[v], unit, quad);
+            weights[v] = from == FROM_PANEL
+                             ? job->panel[unit - job->start].quads[quad][v]
+                             : read_quad(layout, &job->planes, job->weights[v], unit, quad);
         }
         UNROLL
         for (int i = 0; i < rows * VECTORS; i++) {
@@ -186,35 +214,65 @@ INLINE void add_group(const gantry_layout *layout, const strip *job, bool unpack
         int row = i / VECTORS;
         int v = i % VECTORS;
         int32_t offset = layout->zero ? left[row].groups[group].offset : 0;
-        floats scale = factor_of(layout, job, unpacked, unit, group, v, false);
+        floats scale = factor_of(layout, job, from, unit, group, v, false);
         floats term = to_floats(finish_dot(dots[row][v], offset, bits)) * scale;
         sums[row][v] = group == 0 ? term : sums[row][v] + term;
         if ((group + 1) * quads == UNIT_QUADS) {
             totals[row][v] += sums[row][v] * left[row].scale;
         }
         if (layout->has_minimums) {
-            floats minimum = factor_of(layout, job, unpacked, unit, group, v, true);
-            totals[row][v] -= minimum * left[row].groups[group].sum;
+            floats minimum = factor_of(layout, job, from, unit, group, v, true);
+            minimums[row][v] -= minimum * left[row].groups[group].sum;
         }
     }
 }
 
-INLINE void multiply_strip(const gantry_layout *layout, strip *job, bool unpacked, int rows)
+INLINE void add_units(const gantry_layout *layout, strip *job, source from, int rows, int64_t start,
+                      int64_t end, floats totals[][VECTORS], floats minimums[][VECTORS])
+{
+    for (int64_t unit = start; unit < end; unit++) {
+        fetch_ahead(job);
+        floats sums[CPU_STRIP_ROWS][VECTORS];
+        add_group(layout, job, from, rows, unit, 0, sums, totals, minimums);
+        if (layout->group_columns < GANTRY_UNIT_COLUMNS) {
+            add_group(layout, job, from, rows, unit, 1, sums, totals, minimums);
+        }
+    }
+}
+
+/* For one row, which leaves registers enough to apply the factors of a block only once. */
+INLINE void add_blocks(const gantry_layout *layout, strip *job, floats totals[VECTORS])
+{
+    int64_t units = layout->block_columns / GANTRY_UNIT_COLUMNS;
+    for (int64_t unit = job->start; unit < job->end; unit += units) {
+        floats parts[2][VECTORS];
+        clear(parts[0], VECTORS);
+        clear(parts[1], VECTORS);
+        add_units(layout, job, BY_BLOCKS, 1, unit, unit + units, &parts[0], &parts[1]);
+        int64_t group = unit * (GANTRY_UNIT_COLUMNS / layout->group_columns);
+        UNROLL
+        for (int v = 0; v < VECTORS; v++) {
+            packed_rows rows = job->weights[v];
+            totals[v] += parts[0][v] * read_block_factor(layout, &job->planes, rows, group, false);
+            if (layout->has_minimums) {
+                totals[v] +=
+                    parts[1][v] * read_block_factor(layout, &job->planes, rows, group, true);
+            }
+        }
+    }
+}
+
+INLINE void multiply_strip(const gantry_layout *layout, strip *job, source from, int rows)
 {
     floats totals[CPU_STRIP_ROWS][VECTORS];
     UNROLL
     for (int row = 0; row < rows; row++) {
         clear(totals[row], VECTORS);
     }
-    for (int64_t unit = job->start; unit < job->end; unit++) {
-        for (int64_t i = 0; i < job->lines; i++, job->ahead += CPU_CACHE_LINE) {
-            prefetch(job->ahead);
-        }
-        floats sums[CPU_STRIP_ROWS][VECTORS];
-        add_group(layout, job, unpacked, rows, unit, 0, sums, totals);
-        if (layout->group_columns < GANTRY_UNIT_COLUMNS) {
-            add_group(layout, job, unpacked, rows, unit, 1, sums, totals);
-        }
+    if (rows == 1 && has_group_scales(layout)) {
+        add_blocks(layout, job, totals[0]);
+    } else {
+        add_units(layout, job, from, rows, job->start, job->end, totals, totals);
     }
     UNROLL
     for (int i = 0; i < rows * VECTORS; i++) {
@@ -224,13 +282,17 @@ INLINE void multiply_strip(const gantry_layout *layout, strip *job, bool unpacke
     }
 }
 
+INLINE bool is_worth_unpacking(const gantry_layout *layout, int64_t rows)
+{
+    bool is_costly = has_group_scales(layout) || layout->high_bits > 0 || layout->has_levels;
+    return ALL_HEIGHTS ? is_costly && rows >= MANY_ROWS : rows >= CPU_STRIP_ROWS;
+}
+
 INLINE void multiply_columns(const gantry_layout *layout, const cpu_product *product, strip *job,
                              int64_t column)
 {
     int64_t units = product->depth / GANTRY_UNIT_COLUMNS;
-    bool is_costly = layout->block_columns > layout->group_columns || layout->high_bits > 0 ||
-                     layout->has_levels || layout->has_minimums;
-    bool unpacks = is_costly && product->rows >= MANY_ROWS;
+    bool unpacks = is_worth_unpacking(layout, product->rows);
     job->start = 0;
     do {
         job->end = unpacks ? cpu_min(units, job->start + PANEL_UNITS) : units;
@@ -240,10 +302,15 @@ INLINE void multiply_columns(const gantry_layout *layout, const cpu_product *pro
         for (int64_t row = 0; row < product->rows; row += CPU_STRIP_ROWS) {
             job->left = (const cpu_unit *)product->left + row * units;
             job->out = (float *)product->out + row * job->out_stride + column;
-            if (unpacks && product->rows - row >= CPU_STRIP_ROWS) {
-                multiply_strip(layout, job, true, CPU_STRIP_ROWS);
+            job->rows = cpu_min(CPU_STRIP_ROWS, product->rows - row);
+            if (unpacks && job->rows == CPU_STRIP_ROWS) {
+                multiply_strip(layout, job, FROM_PANEL, CPU_STRIP_ROWS);
+            } else if (ALL_HEIGHTS) {
+                WITH_CONSTANT_ROWS(job->rows, multiply_strip, layout, job, IN_PLACE);
             } else {
-                WITH_CONSTANT_ROWS(product->rows - row, multiply_strip, layout, job, false);
+                for (int64_t i = 0; i < job->rows; i++, job->left++, job->out += job->out_stride) {
+                    multiply_strip(layout, job, IN_PLACE, 1);
+                }
             }
         }
         job->start = job->end;
@@ -254,6 +321,7 @@ INLINE void multiply_units(const gantry_layout *layout, const cpu_product *produ
 {
     strip job = {.planes = gantry_layout_tile(layout, product->depth),
                  .panel = product->panel,
+                 .has_small_cache = product->has_small_cache,
                  .out_stride = product->out_stride};
     int64_t step_bytes = (int64_t)job.planes.bytes * VECTORS * LANES / GANTRY_TILE_ROWS;
     int64_t rounds =

@@ -54,11 +54,23 @@ INLINE words look_up_levels(words nibbles)
 #endif
 }
 
+/* Quads that are four apart are put together at once, as the nibbles of a vector. */
+INLINE words read_three_bits(const uint8_t *low, const uint8_t *high, int64_t unit, int quad)
+{
+    words pairs = (words)load(low + (unit * 2 + quad % 2) * GANTRY_VECTOR_BYTES) >> (quad & 2);
+    words thirds = (words)load(high + unit * GANTRY_VECTOR_BYTES);
+    thirds = quad % 4 < 3 ? thirds << (2 - quad % 4) : thirds >> 1;
+    return ((pairs & 0x33333333U) | (thirds & ~0x33333333U)) >> (quad & 4) & 0x07070707U;
+}
+
 /* Four quants in each lane, a byte each. */
 INLINE words read_quad(const gantry_layout *layout, const gantry_tile *planes, packed_rows rows,
                        int64_t unit, int quad)
 {
     const uint8_t *low = rows.tile + rows.lane * 4;
+    if (layout->low_bits == 2 && layout->high_bits == 1) {
+        return read_three_bits(low, low + planes->high, unit, quad);
+    }
     words quants = read_plane(low, layout->low_bits, unit, quad, 0);
     if (layout->high_bits > 0) {
         quants |= read_plane(low + planes->high, layout->high_bits, unit, quad, layout->low_bits);
@@ -78,22 +90,38 @@ INLINE integers read_bytes(const uint8_t *from, bool is_signed)
 #endif
 }
 
-/* The scale or the minimum of a group: its block's, times its own if it has one. */
-INLINE floats read_factor(const gantry_layout *layout, const gantry_tile *planes, packed_rows rows,
-                          int64_t group, bool minimum)
+INLINE bool has_group_scales(const gantry_layout *layout)
+{
+    return layout->block_columns > layout->group_columns;
+}
+
+INLINE floats read_block_factor(const gantry_layout *layout, const gantry_tile *planes,
+                                packed_rows rows, int64_t group, bool minimum)
 {
     size_t groups_in_block = (size_t)(layout->block_columns / layout->group_columns);
     size_t block = (size_t)group / groups_in_block * GANTRY_TILE_ROWS + (size_t)rows.lane;
     const uint8_t *blocks = rows.tile + (minimum ? planes->block_minimums : planes->block_scales);
-    floats factor = load_as_floats(blocks + block * sizeof(uint16_t), GANTRY_F16);
-    if (groups_in_block > 1) {
-        const uint8_t *groups =
-            rows.tile + (minimum ? planes->group_minimums : planes->group_scales);
-        integers own = read_bytes(groups + group * GANTRY_TILE_ROWS + rows.lane,
-                                  !minimum && !layout->shares_bytes);
-        factor *= to_floats(!layout->shares_bytes ? own : minimum ? own >> 4 : own & 15);
-    }
-    return factor;
+    return load_as_floats(blocks + block * sizeof(uint16_t), GANTRY_F16);
+}
+
+INLINE floats read_group_factor(const gantry_layout *layout, const gantry_tile *planes,
+                                packed_rows rows, int64_t group, bool minimum)
+{
+    bool apart = minimum && !layout->shares_bytes;
+    const uint8_t *groups = rows.tile + (apart ? planes->group_minimums : planes->group_scales);
+    integers bytes = read_bytes(groups + group * GANTRY_TILE_ROWS + rows.lane,
+                                !minimum && !layout->shares_bytes);
+    return to_floats(!layout->shares_bytes ? bytes : minimum ? bytes >> 4 : bytes & 15);
+}
+
+/* The scale or the minimum of a group: its block's, times its own if it has one. */
+INLINE floats read_factor(const gantry_layout *layout, const gantry_tile *planes, packed_rows rows,
+                          int64_t group, bool minimum)
+{
+    floats factor = read_block_factor(layout, planes, rows, group, minimum);
+    return has_group_scales(layout)
+               ? factor * read_group_factor(layout, planes, rows, group, minimum)
+               : factor;
 }
 
 #endif
