@@ -9,6 +9,11 @@ tests_conform_conform_SOURCES = tests/conform/conform.c
 tests_conform_conform_CFLAGS = $(TEST_CFLAGS)
 tests_conform_conform_LDADD = tools/conform/libconform.la $(TEST_LIBS)
 
+check_PROGRAMS += tests/conform/windows
+TESTS += tests/conform/windows
+tests_conform_windows_CFLAGS = $(TEST_CFLAGS)
+tests_conform_windows_LDADD = $(TEST_LIBS)
+
 # What the harness leaves in the build folder.
 clean-local:
 	rm -rf tests/cache tests/scratch
