@@ -4,6 +4,7 @@ GPU_KERNELS = \
 	plugins/common/kernels/attention_row.kernel \
 	plugins/common/kernels/base.kernel \
 	plugins/common/kernels/convolve.kernel \
+	plugins/common/kernels/encoder.kernel \
 	plugins/common/kernels/fold.kernel \
 	plugins/common/kernels/heads.kernel \
 	plugins/common/kernels/indexed.kernel \

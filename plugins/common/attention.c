@@ -8,6 +8,9 @@ enum { MOST_WIDTH = 1024, MOST_THREADS = 128, MOST_BLOCK_ROWS = 8 };
 enum { VECTOR_COLUMNS = 8, MOST_VECTOR_WIDTH = 256, ROW_THREADS = 256 };
 enum { UNSHARED_KEYS = 768, MOST_PIECES = 16 };
 
+/* Of encoder.kernel, where 16 threads share two rows. */
+enum { ENCODER_ROWS = 16, ENCODER_THREADS = 8 * ENCODER_ROWS, MOST_ENCODER_WIDTH = 128 };
+
 static gantry_dtype sum_dtype(const gantry_node *node)
 {
     return node->output->dtype == GANTRY_F64 ? GANTRY_F64 : GANTRY_F32;
@@ -119,11 +122,42 @@ static void lower_by_rows(gpu_list *list, const gantry_node *node)
     }
 }
 
+/* False unless many queries see all keys, in f32. */
+static bool lower_encoder(gpu_list *list, const gantry_node *node)
+{
+    const gantry_operand *queries = node->inputs[0];
+    bool suits = !node->attributes->causal && queries->shape[ROW] >= ENCODER_ROWS &&
+                 list->target->most_threads >= ENCODER_THREADS;
+    int64_t width = 0;
+    for (int i = 0; i < 3; i++) {
+        suits &= node->inputs[i]->dtype == GANTRY_F32 && node->inputs[i]->shape[COLUMN] % 4 == 0;
+        width = greatest(width, round_up(node->inputs[i]->shape[COLUMN], 16));
+    }
+    int64_t keys = width <= MOST_ENCODER_WIDTH / 2 ? 64 : 32;
+    int64_t shared = (ENCODER_ROWS + keys) * (width + 4) + ENCODER_ROWS * (keys + 20);
+    if (!suits || width > MOST_ENCODER_WIDTH ||
+        shared * (int64_t)sizeof(float) > list->target->shared_bytes) {
+        return false;
+    }
+    gpu_writer writer;
+    gpu_begin_attention(&writer, list, "encoder", node);
+    gpu_define_quads(&writer, "K", node->inputs[1]);
+    gpu_define_quads(&writer, "V", node->inputs[2]);
+    gpu_define(&writer, "BLOCK_KEYS", keys);
+    gpu_include(&writer, source_encoder);
+    int64_t heads = queries->shape[BATCH] * node->inputs[1]->shape[HEAD];
+    int64_t rows = gpu_elements(queries, AXES_BELOW(COLUMN)) / heads;
+    gpu_finish(&writer, ENCODER_THREADS,
+               gpu_useful_blocks(list, heads * divide_up(rows, ENCODER_ROWS)), 1);
+    return true;
+}
+
 void gpu_lower_attention(gpu_list *list, const gantry_node *node)
 {
     const gpu_target *target = list->target;
     if (gpu_elements(node->output, ALL_AXES) == 0 ||
-        (target->lower_attention && target->lower_attention(list, node))) {
+        (target->lower_attention && target->lower_attention(list, node)) ||
+        lower_encoder(list, node)) {
         return;
     }
     if (gpu_has_vector_cache(node)) {

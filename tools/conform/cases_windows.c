@@ -1,4 +1,4 @@
-/* Convolution and pooling, alone and with what networks put after them. */
+/* Convolution and pooling, alone and with what networks put after them, and an encoder's layers. */
 #include "cases.h"
 
 #include <math.h>
@@ -26,6 +26,7 @@ static const struct layer {
     {"stem", {4, {2, 23, 21, 3}}, 64, 1, {0, {7, 7}, {2, 2}, {0}, {3, 3}, {3, 3}}, CHANNELS_FIRST},
     {"patches", {4, {1, 16, 24, 3}}, 70, 1, {0, {4, 4}, {4, 4}, {0}, {0}, {0}}, CHANNELS_FIRST},
     {"pointwise", {4, {1, 7, 7, 72}}, 136, 1, {0, {1, 1}, {0}, {0}, {0}, {0}}, 0},
+    {"pointwise-wide", {4, {1, 16, 15, 24}}, 250, 1, {0, {1, 1}, {0}, {0}, {0}, {0}}, 0},
     {"pointwise-deep", {4, {1, 3, 5, 1100}}, 37, 1, {0, {1, 1}, {0}, {0}, {0}, {0}}, 0},
     {"pointwise-strided", {4, {-1, 9, 8, 20}}, 48, 1, {0, {1, 1}, {2, 2}, {0}, {0}, {0}}, SIZED},
     {"3x3", {4, {2, 15, 18, 37}}, 45, 1, {0, {3, 3}, {0}, {0}, {1, 1}, {1, 1}}, 0},
@@ -158,6 +159,24 @@ static void projections(twin *t, const recipe *r)
     twin_output(twin_binary(GANTRY_OP_MULTIPLY, finish_layer(gate, 1), up));
 }
 
+/* A padded batch, whose mask hides the same keys from all queries, and a second source. */
+static void encoder_attention(twin *t, const recipe *r)
+{
+    int64_t length = varying_size(t, GANTRY_SIZE_RUN_TIME, 75);
+    shape heads = SHAPE(2, length, 3, r->variant);
+    array *queries = twin_input_between(t, r->dtype, heads, -4, 4);
+    array *keys = twin_input(t, r->dtype, heads);
+    array *values = twin_input(t, r->dtype, heads);
+    array *mask = twin_input(t, r->dtype, SHAPE(2, 1, 1, length));
+    for (int64_t i = 0; i < mask->count; i++) {
+        mask->cells[i].real = mask->cells[i].real < -0.5 ? -INFINITY : 0;
+    }
+    twin_output(twin_attention(queries, keys, values, mask, (gantry_attention_options){0}));
+    keys = random_view(t, r->dtype, SHAPE(2, 41, 1, r->variant));
+    values = twin_input(t, r->dtype, SHAPE(2, 41, 1, 20));
+    twin_output(twin_attention(queries, keys, values, NULL, (gantry_attention_options){0}));
+}
+
 static void pool(twin *t, const recipe *r)
 {
     const struct layer *l = &layers[r->variant];
@@ -184,4 +203,6 @@ void list_window_cases(suite *s)
     add_case(s, (recipe){epilogues, GANTRY_F32, 36, 1}, "convolution/epilogues/depthwise");
     add_case(s, (recipe){projections, GANTRY_F32, 27, 4}, "projections/shallow");
     add_case(s, (recipe){projections, GANTRY_F32, 600, 2}, "projections/deep");
+    add_case(s, (recipe){encoder_attention, GANTRY_F32, 32, 4}, "attention/encoder-32");
+    add_case(s, (recipe){encoder_attention, GANTRY_F32, 72, 2}, "attention/encoder-72");
 }
