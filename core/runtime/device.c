@@ -70,6 +70,8 @@ gantry_status device_add(plugin *source, const gantry_capabilities *capabilities
         .plugin = source,
         .index = (int)source->devices.count,
         .context = context,
+        .numa_node =
+            topology_node_near(&runtime->topology, "/sys/bus/pci/devices", known.pci_address),
         .pool = source->table.allocate ? &added->own_pool : &runtime->host_pool,
         .own_pool = {runtime, added, name, &added->own_account,
                      known.largest_allocation ? known.largest_allocation : UINT64_MAX},

@@ -5,6 +5,7 @@
 #include "core/runtime/memory.h"
 #include "core/runtime/plugin.h"
 
+#include <hwloc.h>
 #include <pthread.h>
 
 struct device {
@@ -13,6 +14,7 @@ struct device {
     plugin *plugin;
     int index;
     void *context;
+    hwloc_obj_t numa_node; /* for its pinned memory and the threads that fill it; or NULL */
     bool reads_packed;
     gantry_rates rates; /* under the runtime's lock */
     bool is_calibrated;

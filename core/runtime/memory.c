@@ -172,10 +172,13 @@ gantry_status buffer_allocate(pool *from, uint64_t bytes, buffer *allocated)
 gantry_status buffer_allocate_pinned(pool *host, device *reader, uint64_t bytes, buffer *allocated)
 {
     /* Pinned memory is scarce, and only quicker. */
-    if (reader && allocate(host, reader, NULL, bytes, allocated) == GANTRY_OK) {
-        return GANTRY_OK;
+    const topology *machine = &host->runtime->topology;
+    bool is_near = reader && topology_prefer_node(machine, reader->numa_node);
+    bool is_pinned = reader && allocate(host, reader, NULL, bytes, allocated) == GANTRY_OK;
+    if (is_near) {
+        topology_leave_node(machine);
     }
-    return allocate(host, NULL, NULL, bytes, allocated);
+    return is_pinned ? GANTRY_OK : allocate(host, NULL, NULL, bytes, allocated);
 }
 
 void buffer_free(buffer *allocated)

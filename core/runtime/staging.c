@@ -61,10 +61,10 @@ static void copy_piece(void *context, size_t item, int member)
     memcpy(job->to + first, job->from + first, smaller(PIECE_BYTES, job->bytes - first));
 }
 
-static void copy_on_all_threads(const staging *stage, host_copy job)
+static void copy_on_threads(const staging *stage, host_copy job)
 {
-    team_run(stage->device->plugin->runtime->team, round_up(job.bytes, PIECE_BYTES) / PIECE_BYTES,
-             copy_piece, &job);
+    team_run_near(stage->device->plugin->runtime->team, stage->device->numa_node,
+                  round_up(job.bytes, PIECE_BYTES) / PIECE_BYTES, copy_piece, &job);
 }
 
 /* A download empties each half when it next takes it, so it goes round twice more. */
@@ -80,7 +80,7 @@ static gantry_status copy_chunks(staging *stage, const gantry_copy *copy)
         TRY(staging_take(stage, &half));
         if (!upload && first >= 2 * chunk) {
             uint64_t earlier = first - 2 * chunk;
-            copy_on_all_threads(
+            copy_on_threads(
                 stage, (host_copy){host + earlier, half, smaller(chunk, copy->bytes - earlier)});
         }
         if (first < copy->bytes) {
@@ -88,7 +88,7 @@ static gantry_status copy_chunks(staging *stage, const gantry_copy *copy)
             part.offset += first;
             part.bytes = smaller(chunk, copy->bytes - first);
             if (upload) {
-                copy_on_all_threads(stage, (host_copy){half, host + first, part.bytes});
+                copy_on_threads(stage, (host_copy){half, host + first, part.bytes});
             }
             TRY(staging_queue(stage, part));
         }

@@ -23,6 +23,7 @@ typedef struct member {
     alignas(CACHE_LINE) _Atomic uint64_t share; /* unclaimed items: end << 32 | first */
     team *team;
     pthread_t thread;
+    unsigned cpu; /* one of those that it runs on */
 } member;
 
 struct team {
@@ -33,6 +34,7 @@ struct team {
     size_t first_item;
     int size;
     atomic_bool stopping;
+    _Atomic(hwloc_obj_t) node; /* if set, workers elsewhere sit the loop out */
 
     alignas(CACHE_LINE) atomic_size_t unfinished;
     atomic_bool caller_asleep;
@@ -121,7 +123,10 @@ static void *work(void *argument)
         if (atomic_load(&workers->stopping)) {
             return NULL;
         }
-        take_part(workers, index);
+        hwloc_obj_t node = atomic_load_explicit(&workers->node, memory_order_relaxed);
+        if (!node || hwloc_bitmap_isset(node->cpuset, self->cpu)) {
+            take_part(workers, index);
+        }
         if (!spin(&workers->loops, seen, false, true)) {
             pthread_mutex_lock(&workers->lock);
             atomic_fetch_add(&workers->sleepers, 1);
@@ -152,28 +157,25 @@ bool thread_start(pthread_t *thread, const char *name, void *(*run)(void *), voi
     return started;
 }
 
-/* Placement only helps speed, so a refusal is no error. */
-static void bind_worker(const team *workers, int index)
-{
-    hwloc_bitmap_t cpus = hwloc_bitmap_alloc();
-    if (cpus && topology_member_cpus(workers->machine, index, workers->size, cpus)) {
-        hwloc_set_thread_cpubind(workers->machine->machine, workers->members[index].thread, cpus,
-                                 0);
-    }
-    hwloc_bitmap_free(cpus);
-}
-
-/* If the system refuses a thread, the others do its share. */
+/* If the system refuses a thread, the others do its share. Placement only helps speed, so a refusal
+ * of that is no error either. */
 static void start_workers(team *workers)
 {
+    hwloc_bitmap_t cpus = hwloc_bitmap_alloc();
     for (workers->started = 1; workers->started < workers->size; workers->started++) {
         member *next = &workers->members[workers->started];
+        bool is_placed =
+            cpus && topology_member_cpus(workers->machine, workers->started, workers->size, cpus);
         next->team = workers;
+        next->cpu = is_placed ? (unsigned)hwloc_bitmap_first(cpus) : 0;
         if (!thread_start(&next->thread, "gantry-worker", work, next)) {
             break;
         }
-        bind_worker(workers, workers->started);
+        if (is_placed) {
+            hwloc_set_thread_cpubind(workers->machine->machine, next->thread, cpus, 0);
+        }
     }
+    hwloc_bitmap_free(cpus);
 }
 
 static void announce(team *workers)
@@ -207,7 +209,7 @@ static void run_loop(team *workers, uint64_t count)
     }
 }
 
-void team_run(team *workers, size_t count, gantry_task *task, void *context)
+void team_run_near(team *workers, hwloc_obj_t node, size_t count, gantry_task *task, void *context)
 {
     if (count < 2 || workers->size < 2 || atomic_exchange(&workers->busy, true)) {
         for (size_t item = 0; item < count; item++) {
@@ -215,6 +217,7 @@ void team_run(team *workers, size_t count, gantry_task *task, void *context)
         }
         return;
     }
+    atomic_store_explicit(&workers->node, node, memory_order_relaxed);
     if (!workers->started) {
         start_workers(workers);
     }
@@ -225,6 +228,11 @@ void team_run(team *workers, size_t count, gantry_task *task, void *context)
         run_loop(workers, smaller(count - first, UINT32_MAX));
     }
     atomic_store_explicit(&workers->busy, false, memory_order_release);
+}
+
+void team_run(team *workers, size_t count, gantry_task *task, void *context)
+{
+    team_run_near(workers, NULL, count, task, context);
 }
 
 void team_start(team *workers)

@@ -22,6 +22,9 @@ void team_start(team *workers);
 /* See `parallel` in plugin.h. */
 void team_run(team *workers, size_t count, gantry_task *task, void *context);
 
+/* The same, by the caller and the workers of one NUMA node; by all if that is NULL. */
+void team_run_near(team *workers, hwloc_obj_t node, size_t count, gantry_task *task, void *context);
+
 /* Joins the workers; later loops run on their caller, until the team is passed to free(). NULL is
  * ignored. */
 void team_stop(team *workers);

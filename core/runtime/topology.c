@@ -4,9 +4,12 @@
 #include "core/base/status.h"
 #include "core/runtime/cgroup.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <glob.h>
+#include <limits.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -135,6 +138,47 @@ bool topology_member_cpus(const topology *found, int member, int threads, hwloc_
     }
     hwloc_obj_t node = core ? next_within(found, HWLOC_OBJ_NUMANODE, core->cpuset, NULL) : NULL;
     return hwloc_bitmap_and(cpus, pool, node ? node->cpuset : pool) == 0;
+}
+
+hwloc_obj_t topology_node_near(const topology *found, const char *folder, const char *pci_address)
+{
+    if (found->numa_nodes < 2 || !pci_address) {
+        return NULL;
+    }
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s/numa_node", folder, pci_address);
+    for (char *at = path + strnlen(folder, sizeof path - 1); *at; at++) {
+        *at = (char)tolower((unsigned char)*at);
+    }
+    FILE *file = fopen(path, "re");
+    if (!file) {
+        return NULL;
+    }
+    char text[16];
+    long index = fgets(text, sizeof text, file) ? strtol(text, NULL, 10) : -1;
+    fclose(file);
+    hwloc_obj_t node =
+        index < 0 ? NULL : hwloc_get_numanode_obj_by_os_index(found->machine, (unsigned)index);
+    return node && hwloc_bitmap_intersects(node->cpuset, found->allowed) ? node : NULL;
+}
+
+bool topology_prefer_node(const topology *found, hwloc_obj_t node)
+{
+    int flags = HWLOC_MEMBIND_THREAD | HWLOC_MEMBIND_BYNODESET;
+    hwloc_bitmap_t current = node ? hwloc_bitmap_alloc() : NULL;
+    hwloc_membind_policy_t policy;
+    /* Without HWLOC_MEMBIND_STRICT, a node that is full gives way to the others. */
+    bool prefers = current && hwloc_get_membind(found->machine, current, &policy, flags) == 0 &&
+                   policy == HWLOC_MEMBIND_FIRSTTOUCH &&
+                   hwloc_set_membind(found->machine, node->nodeset, HWLOC_MEMBIND_BIND, flags) == 0;
+    hwloc_bitmap_free(current);
+    return prefers;
+}
+
+void topology_leave_node(const topology *found)
+{
+    hwloc_set_membind(found->machine, hwloc_topology_get_topology_nodeset(found->machine),
+                      HWLOC_MEMBIND_DEFAULT, HWLOC_MEMBIND_THREAD | HWLOC_MEMBIND_BYNODESET);
 }
 
 bool topology_has_gpu(void)

@@ -30,6 +30,15 @@ gantry_status topology_survey(topology *found, double quota);
  */
 bool topology_member_cpus(const topology *found, int member, int threads, hwloc_bitmap_t cpus);
 
+/* The NUMA node next to a PCI device; NULL if it is unknown, or the only one. `folder` lists the
+ * devices, as /sys/bus/pci/devices does. */
+hwloc_obj_t topology_node_near(const topology *found, const char *folder, const char *pci_address);
+
+/* Makes this thread's new memory come from `node`, unless that is NULL or the user chose a policy.
+ * After true, call topology_leave_node(). */
+bool topology_prefer_node(const topology *found, hwloc_obj_t node);
+void topology_leave_node(const topology *found);
+
 /* Whether the kernel offers this process any way to a GPU. Starts no driver. */
 bool topology_has_gpu(void);
 

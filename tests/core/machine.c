@@ -5,12 +5,14 @@
 #include "tests/core/fixtures.h"
 
 #include <dirent.h>
+#include <linux/mempolicy.h>
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #define TWO_SOCKETS "pack:2 [numa] l2:4(size=1048576) core:1 pu:2"
@@ -68,6 +70,45 @@ START_TEST(members_spread_over_numa_nodes_in_blocks)
     assert_member_runs_on(&found, 3, 6, "8-13");
     assert_member_runs_on(&found, 1, 2, "8-13");
     assert_member_runs_on(&found, 19, 20, "8-13");
+    topology_free(&found);
+}
+END_TEST
+
+START_TEST(a_device_is_near_the_node_that_the_kernel_names)
+{
+    topology found = synthetic(TWO_SOCKETS, "0-15");
+    ck_assert_ok(topology_survey(&found, 0));
+    ck_assert_int_eq(mkdir(test_path("0000:3b:00.0"), 0700), 0);
+    write_text(test_path("0000:3b:00.0/numa_node"), "1\n");
+    hwloc_obj_t node = hwloc_get_numanode_obj_by_os_index(found.machine, 1);
+    ck_assert_ptr_eq(topology_node_near(&found, test_folder(), "0000:3B:00.0"), node);
+    ck_assert_ptr_null(topology_node_near(&found, test_folder(), "0000:3c:00.0"));
+    ck_assert_ptr_null(topology_node_near(&found, test_folder(), NULL));
+    write_text(test_path("0000:3b:00.0/numa_node"), "-1\n");
+    ck_assert_ptr_null(topology_node_near(&found, test_folder(), "0000:3b:00.0"));
+    topology_free(&found);
+}
+END_TEST
+
+static int memory_policy(void)
+{
+    int mode = -1;
+    return syscall(SYS_get_mempolicy, &mode, NULL, 0, NULL, 0) == 0 ? mode : -1;
+}
+
+START_TEST(a_node_is_preferred_for_a_while_and_never_over_the_users_policy)
+{
+    if (memory_policy() != MPOL_DEFAULT) {
+        test_skip("this process has a memory policy, or may not set one");
+    }
+    topology found = {0};
+    ck_assert_ok(topology_probe(&found));
+    hwloc_obj_t node = hwloc_get_obj_by_type(found.machine, HWLOC_OBJ_NUMANODE, 0);
+    ck_assert(topology_prefer_node(&found, node));
+    ck_assert(memory_policy() != MPOL_DEFAULT && memory_policy() != MPOL_BIND);
+    ck_assert(!topology_prefer_node(&found, node));
+    topology_leave_node(&found);
+    ck_assert_int_eq(memory_policy(), MPOL_DEFAULT);
     topology_free(&found);
 }
 END_TEST
@@ -274,6 +315,33 @@ START_TEST(the_team_runs_each_item_once)
 }
 END_TEST
 
+/* Every item waits until both workers of the second node have come. */
+static void note_member(void *context, size_t item, int member)
+{
+    atomic_int *members = context;
+    (void)item;
+    *members |= 1 << member;
+    while (*members >> 2 != 3) {
+        usleep(1000);
+    }
+}
+
+START_TEST(workers_of_other_nodes_sit_a_loop_out)
+{
+    topology found = synthetic(TWO_SOCKETS, "0-15");
+    team *workers = NULL;
+    atomic_int members = 0;
+    ck_assert_ok(topology_survey(&found, 0));
+    ck_assert_ok(team_create(&found, THREADS, &workers));
+    team_run_near(workers, hwloc_get_numanode_obj_by_os_index(found.machine, 1), MOST_ITEMS,
+                  note_member, &members);
+    ck_assert_int_eq(members | 1, 1 | 1 << 2 | 1 << 3);
+    team_stop(workers);
+    free(workers);
+    topology_free(&found);
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite;
@@ -282,6 +350,9 @@ Suite *test_suite(void)
     tcase_add_test(tests, members_spread_over_numa_nodes_in_blocks);
     tcase_add_loop_test(tests, efficiency_cores_are_left_out_but_preferred_cores_are_no_kind, 0,
                         COUNT(kinds));
+    tcase_add_test(tests, a_device_is_near_the_node_that_the_kernel_names);
+    tcase_add_test(tests, a_node_is_preferred_for_a_while_and_never_over_the_users_policy);
+    tcase_add_test(tests, workers_of_other_nodes_sit_a_loop_out);
     tcase_add_test(tests, the_probe_sees_the_affinity);
     tcase_add_test(tests, the_tightest_quota_of_either_cgroup_version_counts);
     tcase_add_test(tests, byte_counts_are_read_as_people_write_them);
