@@ -11,13 +11,6 @@
 #define DECOMPOSED "GANTRY_MOCK_REFUSE=119"
 _Static_assert(GANTRY_OP_SUMMARY == 119, "see DECOMPOSED");
 
-/* PoCL and its LLVM never free their compiler. */
-GANTRY_API const char *__lsan_default_suppressions(void);
-const char *__lsan_default_suppressions(void)
-{
-    return "leak:libpocl\nleak:libLLVM\n";
-}
-
 START_TEST(primitives_agree_with_plain_loops)
 {
     gantry_runtime *runtime = new_runtime(SETTINGS(TWO_GPUS, DECOMPOSED));
@@ -191,8 +184,6 @@ END_TEST
 START_TEST(the_cpu_lavapipe_and_two_pocl_devices_share_a_fold)
 {
     setenv("POCL_DEVICES", "pthread pthread", 1);
-    setenv("POCL_WORK_GROUP_SPECIALIZATION", "0", 0);
-    setenv("POCL_CACHE_DIR", BUILD_FOLDER "/tests/cache/pocl", 0);
     gantry_runtime *runtime =
         new_runtime(SETTINGS("GANTRY_BACKENDS=vulkan:0,opencl:0,opencl:1,cpu"));
     const sample *values = new_sample(1, GANTRY_F32, SHAPE(3 * 500 + 77));

@@ -3,13 +3,6 @@
 
 #include <stdlib.h>
 
-/* PoCL and its LLVM never free their compiler. */
-GANTRY_API const char *__lsan_default_suppressions(void);
-const char *__lsan_default_suppressions(void)
-{
-    return "leak:libpocl\nleak:libLLVM\n";
-}
-
 /* PoCL takes a second for a kernel, so by default each shared kernel source gets one case. */
 static const char *const opencl_cases[] = {"chain/odd/f16",
                                            "embedding/q6_k",
@@ -26,9 +19,6 @@ static const char *const opencl_cases[] = {"chain/odd/f16",
 
 START_TEST(opencl_conforms)
 {
-    /* Otherwise PoCL compiles each kernel again when it is launched. */
-    setenv("POCL_WORK_GROUP_SPECIALIZATION", "0", 0);
-    setenv("POCL_CACHE_DIR", BUILD_FOLDER "/tests/cache/pocl", 0);
     gantry_runtime *runtime = runtime_of("opencl", NULL);
     run_conformance(runtime, "opencl:0", wants_all_cases() ? NULL : opencl_cases[_i], expect_pass);
     gantry_release(runtime);

@@ -8,7 +8,7 @@ tests_models_libfixture_la_CFLAGS = $(MODEL_TEST_CFLAGS)
 tests_models_libfixture_la_LIBADD = tools/random/librandom.la
 
 MODEL_TESTS = tests/models/test_allocation tests/models/test_command tests/models/test_files \
-	tests/models/test_llama tests/models/test_pieces tests/models/test_sampler \
+	tests/models/test_llama tests/models/test_pieces tests/models/test_sampler tests/models/test_split \
 	tests/models/test_tokenizer
 check_PROGRAMS += $(MODEL_TESTS)
 TESTS += $(MODEL_TESTS)
@@ -27,5 +27,7 @@ tests_models_test_pieces_CFLAGS = $(MODEL_TEST_CFLAGS)
 tests_models_test_pieces_LDADD = $(MODEL_TEST_LIBS)
 tests_models_test_sampler_CFLAGS = $(MODEL_TEST_CFLAGS)
 tests_models_test_sampler_LDADD = $(MODEL_TEST_LIBS)
+tests_models_test_split_CFLAGS = $(MODEL_TEST_CFLAGS)
+tests_models_test_split_LDADD = $(MODEL_TEST_LIBS)
 tests_models_test_tokenizer_CFLAGS = $(MODEL_TEST_CFLAGS)
 tests_models_test_tokenizer_LDADD = $(MODEL_TEST_LIBS)

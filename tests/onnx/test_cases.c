@@ -17,13 +17,6 @@
  * versions and ONNX Runtime. It runs and counts, but may fail. */
 #define DISPUTED_CASE "test_resize_downsample_scales_linear_align_corners"
 
-/* PoCL and its LLVM never free their compiler. */
-GANTRY_API const char *__lsan_default_suppressions(void);
-const char *__lsan_default_suppressions(void)
-{
-    return "leak:libpocl\nleak:libLLVM\n";
-}
-
 typedef struct target {
     const char *backend;
     const char *few; /* a glob for the cases to run by default */
@@ -132,8 +125,6 @@ START_TEST(cases_pass)
     const char *all = getenv("GPU_TESTS");
     const char *filter = getenv("ONNX_FILTER");
     bool wants_all = strcmp(on->few, "*") == 0 || (all != NULL && strcmp(all, "all") == 0);
-    setenv("POCL_WORK_GROUP_SPECIALIZATION", "0", 0);
-    setenv("POCL_CACHE_DIR", BUILD_FOLDER "/tests/cache/pocl", 0);
     gantry_runtime *runtime = runtime_for(on->backend);
     enter_cases();
 

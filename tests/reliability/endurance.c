@@ -26,9 +26,6 @@ START_TEST(a_trial_passes)
 {
     const char *device = devices[_i / COUNT(trials)];
     int trial = _i % COUNT(trials);
-    /* Otherwise PoCL compiles each kernel again when it is launched. */
-    setenv("POCL_WORK_GROUP_SPECIALIZATION", "0", 0);
-    setenv("POCL_CACHE_DIR", BUILD_FOLDER "/tests/cache/pocl", 0);
     setenv("ENDURE", FOLDER, 1);
     char text[3000];
     snprintf(text, sizeof text, "\"$ENDURE/endure\" \"$ENDURE/.libs/trials.so\" %s %s %d", device,

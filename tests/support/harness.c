@@ -18,6 +18,13 @@ static char program_folder[PATH_MAX];
 static pid_t runner_process;
 static int *skipped; /* shared with the tests' processes */
 
+/* PoCL and its LLVM never free their compiler, nor the validation layer its command buffers. */
+GANTRY_API const char *__lsan_default_suppressions(void);
+const char *__lsan_default_suppressions(void)
+{
+    return "leak:libpocl\nleak:libLLVM\nleak:libVkLayer_khronos_validation\n";
+}
+
 void test_check_status(const char *file, int line, const char *call, gantry_status actual,
                        gantry_status expected, const char *text)
 {
@@ -91,6 +98,9 @@ static void prepare_environment(void)
         i += environ[i] == entry;
     }
     setenv("GANTRY_CACHE_DIR", BUILD_FOLDER "/tests/cache", 1);
+    setenv("POCL_CACHE_DIR", BUILD_FOLDER "/tests/cache/pocl", 0);
+    /* Otherwise PoCL compiles each kernel again when it is launched. */
+    setenv("POCL_WORK_GROUP_SPECIALIZATION", "0", 0);
     /* Only a hang should time out, even under a sanitizer on a busy machine. */
     setenv("CK_DEFAULT_TIMEOUT", "600", 0);
 }

@@ -16,13 +16,6 @@
 /* What the layer says when it starts. Every other message fails the test. */
 #define GREETING "Validation Layer Active"
 
-/* The validation layer never frees its records of command buffers. */
-GANTRY_API const char *__lsan_default_suppressions(void);
-const char *__lsan_default_suppressions(void)
-{
-    return "leak:libVkLayer_khronos_validation\n";
-}
-
 static char lavapipe[32];
 static int own_output;
 
