@@ -112,14 +112,15 @@ void print_fold_text(const fold_request *request, gantry_dtype dtype, const gant
 static json_t *route_json(const gantry_fold_info *info)
 {
     json_t *used = json_array();
+    json_t *chunks = json_array();
     for (size_t i = 0; i < info->share_count; i++) {
-        json_add(&used, json_pack("{so sI}", "device", json_text(info->shares[i]->device), "chunks",
-                                  (json_int_t)info->shares[i]->chunks));
+        json_add(&used, json_text(info->shares[i]->device));
+        json_add(&chunks, json_integer(info->shares[i]->chunks));
     }
-    return json_pack("{so so so sb sb sI sI}", "requested", json_text(info->requested), "used",
-                     used, "fallback_reason", json_text(info->fallback_reason), "pipelined",
-                     info->pipelined, "multi_device", info->share_count > 1, "chunks",
-                     (json_int_t)info->chunks, "bytes_read", (json_int_t)info->bytes_read);
+    return json_pack("{so so so so sb sb sI}", "requested", json_text(info->requested), "used",
+                     used, "chunks", chunks, "fallback_reason", json_text(info->fallback_reason),
+                     "pipelined", info->pipelined, "multi_device", info->share_count > 1,
+                     "bytes_read", (json_int_t)info->bytes_read);
 }
 
 gantry_status print_fold_json(const fold_request *request, gantry_dtype dtype,

@@ -203,6 +203,9 @@ static gantry_status run_load(workshop *self, const load *current)
         device_unlock(self->device);
         return status == GANTRY_OK ? gantry_plan_run(current->work.plan) : status;
     }
+    if (!device_is_fallback(self->device)) {
+        return gantry_plan_run(current->work.plan);
+    }
     turn_begin(self->job);
     gantry_status status = gantry_plan_run(current->work.plan);
     turn_end(self->job);

@@ -134,7 +134,8 @@ typedef struct gantry_fold_options {
     int64_t preview;      /* how many of the slice's first values to keep */
     bool partials;        /* give partials, to merge with others, in place of values */
     /* Called on the caller's thread between chunks, with the values done and in all. Returning
-     * false ends the fold with GANTRY_ERROR_CANCELLED. May be NULL. */
+     * false ends the fold with GANTRY_ERROR_CANCELLED. It must not shut the runtime down. May be
+     * NULL. */
     bool (*progress)(void *context, int64_t done, int64_t total);
     void *progress_context;
 } gantry_fold_options;

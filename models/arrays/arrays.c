@@ -4,6 +4,7 @@
 #include "models/files/gguf.h"
 
 #include <stdio.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 
 enum { LARGEST_BLOCK = 256 };
@@ -18,6 +19,14 @@ void array_describe(gantry_array_file *self, const stored_tensor *stored, const 
                                    .flags = data ? GANTRY_SOURCE_MAPPED_FILE : 0,
                                    .data = data,
                                    .context = self};
+}
+
+/* Where the system can, it then reads a cold file in large pieces, which also map far quicker. */
+static void ask_for_large_pages(const mapping *file)
+{
+    if (file) {
+        madvise((void *)file->bytes.data, file->bytes.size, MADV_HUGEPAGE);
+    }
 }
 
 void name_list_add(name_list *names, span name)
@@ -115,6 +124,7 @@ static gantry_status choose_tensor(gantry_array_file *self, const char *name)
         }
         return name_list_refuse(&names, name);
     }
+    ask_for_large_pages(stored->file);
     bool is_dense = gantry_dtype_describe(stored->dtype)->block_values == 1;
     array_describe(self, stored, is_dense ? archive_data(tensors, stored) : NULL);
     if (!is_dense) {
@@ -249,6 +259,7 @@ gantry_status gantry_array_open(const char *path, const gantry_array_options *op
     gantry_status status =
         opened && opened->path ? within(path, open_any(opened, &own)) : FAIL_MEMORY("an array");
     if (status == GANTRY_OK) {
+        ask_for_large_pages(opened->file);
         *file = opened;
     } else {
         gantry_array_close(opened);

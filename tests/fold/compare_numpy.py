@@ -205,7 +205,7 @@ def compare(arguments, path, x, options, rng):
         or list(output["results"]) != kinds
     ):
         faults.append(f"unexpected route or kinds: {route}")
-    return command, faults, [share["device"] for share in route["used"]]
+    return command, faults, route["used"]
 
 
 def main():

@@ -318,8 +318,8 @@ START_TEST(the_command_prints_results_and_the_route)
     run(0, "'Max, any-inf,min' array --json --preview 2",
         "{\"results\": {\"max\": \"inf\", \"any_inf\": true, \"min\": 0.1}, \"shape\": [], "
         "\"preview\": [1.0, 2.0], \"route\": {\"requested\": \"-cuda,-opencl,-vulkan,-broken\", "
-        "\"used\": [{\"device\": \"cpu:0\", \"chunks\": 1}], \"fallback_reason\": null, "
-        "\"pipelined\": false, \"multi_device\": false, \"chunks\": 1, \"bytes_read\": 96}}\n");
+        "\"used\": [\"cpu:0\"], \"chunks\": [1], \"fallback_reason\": null, "
+        "\"pipelined\": false, \"multi_device\": false, \"bytes_read\": 96}}\n");
     run(0,
         "sum,argmax array --slice '[-1, :, ::-2]' --axis 0 --devices mock --chunk 16 --output-dir "
         "out",
