@@ -139,9 +139,9 @@ static void merge_cells(void *context, size_t item, int member)
     walk cells = task->cells;
     walk others = task->others;
     int64_t first = (int64_t)item * task->item_cells;
+    gantry_partial own = {0};
     walk_seek(&cells, first);
     for (int64_t left = least(task->item_cells, cells.places - first); left > 0; left--) {
-        gantry_partial own;
         gantry_partial *total = self->totals ? &self->totals[cells.offsets[TOTAL]] : &own;
         for (int64_t place = 0; place < others.places; place++) {
             gantry_partial next;

@@ -54,7 +54,7 @@ gantry_status queue_start(job *self)
     int64_t bytes = records * __builtin_popcount(self->fields) * (int64_t)sizeof(gantry_number);
     int64_t ahead =
         least(least(MOST_AHEAD, AHEAD_BYTES / bytes), self->elements / self->chunk_elements);
-    self->ring_size = most(self->worker_count > 1 ? ahead : 0, 2 * (int64_t)self->worker_count);
+    self->ring_size = self->worker_count > 1 ? most(ahead, 2 * (int64_t)self->worker_count) : 2;
     self->ring = calloc((size_t)self->ring_size, sizeof *self->ring);
     if (!self->ring) {
         return OUT_OF_MEMORY();

@@ -19,6 +19,9 @@ static gantry_status check_source(const gantry_source *source, view *whole)
         return FAIL(GANTRY_ERROR_ARGUMENT, "a source's dtype cannot be %s",
                     dtype_name(source->dtype));
     }
+    if (source->rank < 0 || source->rank > GANTRY_MAX_RANK) {
+        return FAIL(GANTRY_ERROR_LIMIT, "a source has up to %d axes", GANTRY_MAX_RANK);
+    }
     TRY(view_from_shape(NULL, source->rank, source->shape, whole));
     if (source->data ? source->read != NULL : !source->read && view_elements(NULL, whole)) {
         return FAIL(GANTRY_ERROR_ARGUMENT, "a source has either data or a callback");
@@ -220,7 +223,7 @@ typedef struct limits {
 /* Multiplies each length as far as its bound and the limits allow, from the innermost axis out. */
 static void grow(const space *self, extents lengths, const extents bounds, limits limit)
 {
-    for (int axis = self->rank - 1; axis >= 0; axis--) {
+    for (int axis = (int)least(self->rank, GANTRY_MAX_RANK) - 1; axis >= 0; axis--) {
         uint32_t others = ~(1U << axis);
         int64_t room = limit.elements / space_product(self, lengths, others);
         if (!(space_run(self) >> axis & 1)) {

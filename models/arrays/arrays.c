@@ -119,7 +119,8 @@ static gantry_status choose_tensor(gantry_array_file *self, const char *name)
                                                          : NULL;
     if (!stored) {
         name_list names = {0};
-        for (const stored_tensor *each = tensors->tensors; names.count < tensors->count; each++) {
+        for (const stored_tensor *each = tensors->tensors; each && names.count < tensors->count;
+             each++) {
             name_list_add(&names, (span){each->name, strlen(each->name)});
         }
         return name_list_refuse(&names, name);

@@ -21,7 +21,7 @@ static bool accept(span *rest, const char *word)
 
 static bool accept_string(span *rest, span *text)
 {
-    char quote = accept(rest, "'") ? '\'' : accept(rest, "\"") ? '"' : '\0';
+    int quote = accept(rest, "'") ? '\'' : accept(rest, "\"") ? '"' : '\0';
     const char *end = quote ? memchr(rest->data, quote, rest->size) : NULL;
     if (end) {
         *text = (span){rest->data, (size_t)(end - rest->data)};
