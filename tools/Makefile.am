@@ -1,6 +1,7 @@
 noinst_LTLIBRARIES += tools/random/librandom.la
 tools_random_librandom_la_SOURCES = \
-	tools/random/describe.c tools/random/random.h tools/random/weights.c tools/random/write.c
+	tools/random/describe.c tools/random/family.c tools/random/random.h \
+	tools/random/weights.c tools/random/write.c
 tools_random_librandom_la_CFLAGS = $(AM_CFLAGS) $(JANSSON_CFLAGS)
 tools_random_librandom_la_LIBADD = $(JANSSON_LIBS) -lm
 

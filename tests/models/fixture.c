@@ -87,15 +87,10 @@ void add_vectors(random_model *model, const char *kinds)
         {"norms", "attn_q", "attn_k_norm.weight"}};
     json_int_t heads =
         json_integer_value(json_object_get(model->metadata, "llama.attention.head_count"));
-    json_int_t layers = json_integer_value(json_object_get(model->metadata, "llama.block_count"));
     for (int i = 0; i < COUNT_OF(vectors); i++) {
-        for (int layer = 0; layer < layers && strstr(kinds, vectors[i][0]) != NULL; layer++) {
-            char name[64];
-            sprintf(name, "blk.%d.%s.weight", layer, vectors[i][1]);
-            json_int_t size = (json_int_t)random_model_tensor(model, name).rows;
-            size /= strcmp(vectors[i][0], "norms") == 0 ? heads : 1;
-            sprintf(name, "blk.%d.%s", layer, vectors[i][2]);
-            json_object_set_new(model->tensors, name, json_pack("[iiI]", GANTRY_F32, 0, size));
+        int parts = strcmp(vectors[i][0], "norms") == 0 ? (int)heads : 1;
+        if (strstr(kinds, vectors[i][0]) != NULL) {
+            ck_assert(random_model_add_vector(model, vectors[i][2], vectors[i][1], parts));
         }
     }
 }
@@ -104,16 +99,8 @@ static const char *write_gguf_as(const random_model *model, const char *name)
 {
     const char *family =
         json_string_value(json_object_get(model->metadata, "general.architecture"));
-    random_model renamed = {json_object(), model->tensors, model->seed};
-    const char *key = NULL;
-    json_t *value = NULL;
-    json_object_foreach(model->metadata, key, value)
-    {
-        char full[128];
-        bool own = family != NULL && strncmp(key, "llama.", 6) == 0;
-        snprintf(full, sizeof full, "%s%s", own ? family : "", key + (own ? 5 : 0));
-        json_object_set(renamed.metadata, full, value);
-    }
+    random_model renamed = {random_model_rename(model, family != NULL ? family : "llama"),
+                            model->tensors, model->seed};
     const char *path = test_path(name);
     ck_assert_ok(random_model_write(&renamed, path, NULL));
     json_decref(renamed.metadata);

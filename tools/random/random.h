@@ -30,6 +30,14 @@ gantry_status random_model_describe(const random_shape *shape, const char *type,
                                     random_model *model);
 void random_model_free(random_model *model);
 
+/* Makes a Llama a "qwen2" or a "qwen3". */
+gantry_status random_model_set_family(random_model *model, const char *family);
+
+/* Its steps, which give false or NULL if memory runs out. The first adds to each layer a vector as
+ * long as one of `parts` of a matrix's rows; the second gives the metadata under another name. */
+bool random_model_add_vector(random_model *model, const char *name, const char *matrix, int parts);
+json_t *random_model_rename(const random_model *model, const char *family);
+
 typedef struct random_tensor {
     gantry_dtype dtype;
     bool vector;
