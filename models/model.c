@@ -28,11 +28,19 @@ static gantry_status add_end_token(gantry_model *self, const char *key, const js
     return keep_end_token(self, key, token);
 }
 
-/* Conversion to GGUF keeps one of a model's end tokens, so the others go by their names. */
-static gantry_status find_end_tokens(gantry_model *self, const gguf *file)
+/* Files often give the end of a text and omit the end of a turn, or the reverse. */
+static gantry_status keep_if_ending(gantry_model *self, span name, int64_t token)
 {
     static const char *const names[] = {"<|eot_id|>", "<|eom_id|>",    "<|end_of_text|>",
                                         "<|im_end|>", "<|endoftext|>", "</s>"};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        TRY(span_equals(name, names[i]) ? keep_end_token(self, names[i], token) : GANTRY_OK);
+    }
+    return GANTRY_OK;
+}
+
+static gantry_status find_end_tokens(gantry_model *self, const gguf *file)
+{
     gguf_array tokens;
     gguf_array types;
     if (gguf_find_array(file, "tokenizer.ggml.tokens", GGUF_STRING, &tokens) != GANTRY_OK ||
@@ -42,10 +50,7 @@ static gantry_status find_end_tokens(gantry_model *self, const gguf *file)
     for (uint64_t token = 0; token < tokens.count && token < types.count; token++) {
         span text = gguf_next_string(&tokens);
         bool control = gguf_next_i32(&types) == PIECE_CONTROL;
-        for (size_t i = 0; control && i < COUNT_OF(names); i++) {
-            TRY(span_equals(text, names[i]) ? keep_end_token(self, names[i], (int64_t)token)
-                                            : GANTRY_OK);
-        }
+        TRY(control ? keep_if_ending(self, text, (int64_t)token) : GANTRY_OK);
     }
     return GANTRY_OK;
 }
@@ -90,6 +95,22 @@ static gantry_status read_end_tokens(gantry_model *self, const json_t *fields)
     return GANTRY_OK;
 }
 
+static gantry_status find_listed_end_tokens(gantry_model *self, const json_t *config)
+{
+    const char *key = NULL;
+    const json_t *entry = NULL;
+    json_t *list = field_find(config, "added_tokens_decoder");
+    json_object_foreach(list, key, entry)
+    {
+        int64_t token = 0;
+        TRY(key_as_token(key, &token));
+        if (json_is_true(field_find(entry, "special"))) {
+            TRY(keep_if_ending(self, value_as_span(field_find(entry, "content")), token));
+        }
+    }
+    return GANTRY_OK;
+}
+
 static gantry_status read_config(gantry_model *self, const json_t *fields)
 {
     TRY(llama_read_config(fields, LLAMA_HUGGING_FACE, &self->network.config));
@@ -114,8 +135,12 @@ static gantry_status open_folder(gantry_model *self, const char *path)
     if (folder_has(folder, "generation_config.json")) {
         TRY(read_json(self, folder, "generation_config.json", read_end_tokens));
     }
-    self->info.has_tokenizer =
-        folder_has(folder, "tokenizer.json") || folder_has(folder, "tokenizer.model");
+    json_t *fields = NULL;
+    TRY(fields_load_tokenizer_config(folder, &fields));
+    gantry_status status = find_listed_end_tokens(self, fields);
+    json_decref(fields);
+    TRY(within(TOKENIZER_CONFIG, status));
+    self->info.has_tokenizer = folder_tokenizer(folder) != NULL;
     TRY(safetensors_open_folder(folder, &self->tensors));
     return llama_take_weights(&self->network, LLAMA_HUGGING_FACE, &self->tensors);
 }

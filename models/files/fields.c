@@ -53,6 +53,23 @@ gantry_status fields_load_from(const char *folder, const char *name, size_t limi
     return within(name, fields_load(path, limit, JSON_DECODE_INT_AS_REAL, fields));
 }
 
+gantry_status fields_load_tokenizer_config(const char *folder, json_t **fields)
+{
+    return folder_has(folder, TOKENIZER_CONFIG)
+               ? fields_load_from(folder, TOKENIZER_CONFIG, MAX_LIST_BYTES, fields)
+               : GANTRY_OK;
+}
+
+gantry_status key_as_token(const char *key, int64_t *token)
+{
+    char *end = NULL;
+    *token = strtoll(key, &end, 10);
+    if (end == key || *end != '\0' || *token < 0) {
+        return FAIL(GANTRY_ERROR_FILE, "\"%.80s\" is not a token's number", key);
+    }
+    return GANTRY_OK;
+}
+
 json_t *field_find(const json_t *fields, const char *key)
 {
     json_t *value = json_object_get(fields, key);

@@ -9,6 +9,8 @@
 #include <jansson.h>
 
 #define MAX_CONFIG_BYTES ((size_t)1 << 20)
+#define MAX_LIST_BYTES ((size_t)16 << 20) /* for settings that list tokens */
+#define TOKENIZER_CONFIG "tokenizer_config.json"
 
 /* The text must be an object of at most `limit` bytes. `flags` are Jansson's. */
 gantry_status fields_parse(span text, size_t limit, size_t flags, json_t **fields);
@@ -16,6 +18,12 @@ gantry_status fields_load(const char *path, size_t limit, size_t flags, json_t *
 
 /* For settings, whose integers may pass 64 bits. Messages start with the file's name. */
 gantry_status fields_load_from(const char *folder, const char *name, size_t limit, json_t **fields);
+
+/* Leaves the fields alone if the folder has no such file. */
+gantry_status fields_load_tokenizer_config(const char *folder, json_t **fields);
+
+/* For keys that stand for tokens, as in that file's added_tokens_decoder. */
+gantry_status key_as_token(const char *key, int64_t *token);
 
 json_t *field_find(const json_t *fields, const char *key);
 

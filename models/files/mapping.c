@@ -96,6 +96,18 @@ bool folder_has(const char *folder, const char *name)
     return path_join(folder, name, path) == GANTRY_OK && lstat(path, &status) == 0;
 }
 
+const char *folder_tokenizer(const char *folder)
+{
+    static const char *const names[] = {"tokenizer.json", "tokenizer.model", "vocab.json",
+                                        "tekken.json"};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        if (folder_has(folder, names[i])) {
+            return names[i];
+        }
+    }
+    return NULL;
+}
+
 gantry_status path_inside(const char *folder, span name, char path[PATH_MAX])
 {
     char entry[NAME_MAX + 1] = "";

@@ -23,6 +23,9 @@ bool path_is_folder(const char *path);
 gantry_status path_join(const char *folder, const char *name, char path[PATH_MAX]);
 bool folder_has(const char *folder, const char *name);
 
+/* The name of the best file for a tokenizer there, which may be of an unsupported kind; or NULL. */
+const char *folder_tokenizer(const char *folder);
+
 /* Joins a name that a file gave, which must be that of an entry of the folder itself. The entry may
  * be a link: those are made by the folder's owner, as in the Hugging Face cache. */
 gantry_status path_inside(const char *folder, span name, char path[PATH_MAX]);

@@ -244,8 +244,9 @@ static gantry_status read_merges(gantry_tokenizer *self, const json_t *merges)
     return GANTRY_OK;
 }
 
-gantry_status tokenizer_read_added(gantry_tokenizer *self, int64_t token, const json_t *entry,
-                                   uint16_t late)
+/* `late` are the flags for a token that is said to be normalized. */
+static gantry_status read_added(gantry_tokenizer *self, int64_t token, const json_t *entry,
+                                uint16_t late)
 {
     const struct {
         const char *key;
@@ -277,7 +278,23 @@ static gantry_status read_added_tokens(gantry_tokenizer *self, const json_t *lis
         int64_t token = NO_TOKEN;
         const json_t *entry = json_array_get(list, i);
         TRY(field_integer(entry, "id", 0, MAX_VOCABULARY, &token));
-        TRY(tokenizer_read_added(self, token, entry, TOKEN_LATE | TOKEN_NORMALIZED));
+        TRY(read_added(self, token, entry, TOKEN_LATE | TOKEN_NORMALIZED));
+    }
+    return GANTRY_OK;
+}
+
+gantry_status tokenizer_read_listed(gantry_tokenizer *self, const json_t *config, bool overrides)
+{
+    const char *key = NULL;
+    const json_t *entry = NULL;
+    json_t *list = field_find(config, "added_tokens_decoder");
+    json_object_foreach(list, key, entry)
+    {
+        int64_t token = NO_TOKEN;
+        TRY(key_as_token(key, &token));
+        if (overrides || !tokenizer_has(self, token)) {
+            TRY(read_added(self, token, entry, overrides ? 0 : TOKEN_LATE | TOKEN_NORMALIZED));
+        }
     }
     return GANTRY_OK;
 }

@@ -7,7 +7,6 @@
 #include <gantry/half.h>
 
 #define MAX_MODEL_BYTES ((size_t)128 << 20)
-#define MAX_SETTINGS_BYTES ((size_t)16 << 20)
 
 /* The numbers of the fields, by message. */
 enum { MODEL_PIECE = 1, MODEL_TRAINER = 2, MODEL_NORMALIZER = 3, MODEL_DENORMALIZER = 5 };
@@ -174,23 +173,6 @@ static gantry_status read_model(gantry_tokenizer *self, span bytes, settings *fo
     return visit_pieces(self, bytes, score_piece);
 }
 
-/* In tokenizer_config.json, a token's number is its key. */
-static gantry_status read_listed_tokens(gantry_tokenizer *self, json_t *list)
-{
-    const char *key = NULL;
-    const json_t *entry = NULL;
-    json_object_foreach(list, key, entry)
-    {
-        char *end = NULL;
-        long long token = strtoll(key, &end, 10);
-        if (end == key || *end != '\0' || token < 0) {
-            return FAIL(GANTRY_ERROR_FILE, "\"%.80s\" is not a token's number", key);
-        }
-        TRY(tokenizer_read_added(self, token, entry, 0));
-    }
-    return GANTRY_OK;
-}
-
 static gantry_status read_config(gantry_tokenizer *self, const json_t *config,
                                  const settings *found)
 {
@@ -208,27 +190,24 @@ static gantry_status read_config(gantry_tokenizer *self, const json_t *config,
     TRY(ends ? tokenizer_add_to_frame(self, &self->after,
                                       (int32_t)found->trainer[TRAINER_END].number)
              : GANTRY_OK);
-    return read_listed_tokens(self, field_find(config, "added_tokens_decoder"));
+    return tokenizer_read_listed(self, config, true);
 }
 
 static gantry_status read_beside(gantry_tokenizer *self, const char *folder, const settings *found)
 {
-    const char *name = "tokenizer_config.json";
     json_t *fields = NULL;
-    bool configured = folder != NULL && folder_has(folder, name);
-    if (configured) {
-        TRY(fields_load_from(folder, name, MAX_SETTINGS_BYTES, &fields));
-    }
+    TRY(folder != NULL ? fields_load_tokenizer_config(folder, &fields) : GANTRY_OK);
     gantry_status status = read_config(self, fields, found);
+    bool configured = fields != NULL;
     bool listed = field_find(fields, "added_tokens_decoder") != NULL;
     json_decref(fields);
-    TRY(configured ? within(name, status) : status);
+    TRY(configured ? within(TOKENIZER_CONFIG, status) : status);
     /* Before that list existed, added tokens had a file of their own. */
-    name = "added_tokens.json";
+    const char *name = "added_tokens.json";
     if (listed || folder == NULL || !folder_has(folder, name)) {
         return GANTRY_OK;
     }
-    TRY(fields_load_from(folder, name, MAX_SETTINGS_BYTES, &fields));
+    TRY(fields_load_from(folder, name, MAX_LIST_BYTES, &fields));
     status = tokenizer_read_vocabulary(self, fields, TOKEN_ADDED);
     json_decref(fields);
     return within(name, status);

@@ -1,6 +1,7 @@
 /* Builds a tokenizer from what its readers find. */
 #include "models/text/tokenizer.h"
 
+#include "models/files/fields.h"
 #include "models/files/mapping.h"
 #include "models/text/letters.h"
 
@@ -122,8 +123,7 @@ static gantry_status enter_token(gantry_tokenizer *self, int64_t token, span tex
 
 gantry_status tokenizer_define(gantry_tokenizer *self, int64_t token, span text, uint16_t flags)
 {
-    if ((size_t)token < self->tokens.count && self->tokens.items[token].size > 0 &&
-        tokenizer_find(self, text) != token) {
+    if (tokenizer_has(self, token) && tokenizer_find(self, text) != token) {
         return FAIL(GANTRY_ERROR_FILE, "token %" PRId64 " is both \"%.*s\" and \"%.*s\"", token,
                     SHOW(token_text(self, (int32_t)token)), SHOW(text));
     }
@@ -211,12 +211,23 @@ static gantry_status read_folder(gantry_tokenizer *self, const char *given)
     char folder[PATH_MAX];
     char path[PATH_MAX];
     TRY(folder_resolve(given, folder));
-    if (!folder_has(folder, "tokenizer.json") && folder_has(folder, "tokenizer.model")) {
-        TRY(path_join(folder, "tokenizer.model", path));
+    const char *name = folder_tokenizer(folder);
+    name = name != NULL ? name : "tokenizer.json";
+    TRY(path_join(folder, name, path));
+    if (strcmp(name, "tokenizer.model") == 0) {
         return tokenizer_read_model(self, path, folder);
     }
-    TRY(path_join(folder, "tokenizer.json", path));
-    return within("tokenizer.json", tokenizer_read_json(self, path));
+    if (strcmp(name, "tokenizer.json") != 0) {
+        return FAIL(GANTRY_ERROR_UNSUPPORTED,
+                    "%s is unsupported (supported: tokenizer.json, tokenizer.model)", name);
+    }
+    TRY(within(name, tokenizer_read_json(self, path)));
+    /* Some published models have tokens that were added only to the settings. */
+    json_t *config = NULL;
+    TRY(fields_load_tokenizer_config(folder, &config));
+    gantry_status status = tokenizer_read_listed(self, config, false);
+    json_decref(config);
+    return within(TOKENIZER_CONFIG, status);
 }
 
 static gantry_status read_any(gantry_tokenizer *self, const char *path)

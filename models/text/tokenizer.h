@@ -91,6 +91,11 @@ static inline span token_text(const gantry_tokenizer *self, int32_t token)
     return (span){self->text.items + entry->offset, entry->size};
 }
 
+static inline bool tokenizer_has(const gantry_tokenizer *self, int64_t token)
+{
+    return (size_t)token < self->tokens.count && self->tokens.items[token].size > 0;
+}
+
 static inline bool may_join(const gantry_tokenizer *self, uint8_t left, uint8_t right)
 {
     return (self->joins[left][right / 64] >> right % 64 & 1) != 0;
@@ -136,10 +141,10 @@ gantry_status tokenizer_read_gguf(gantry_tokenizer *self, const char *path);
 /* `folder`, if not NULL, may hold further settings. */
 gantry_status tokenizer_read_model(gantry_tokenizer *self, const char *path, const char *folder);
 
-/* Parts of tokenizer.json that such settings have too. `late` are the flags for a token that is
- * said to be normalized. */
+/* An object from texts to tokens. */
 gantry_status tokenizer_read_vocabulary(gantry_tokenizer *self, json_t *vocabulary, uint16_t flags);
-gantry_status tokenizer_read_added(gantry_tokenizer *self, int64_t token, const json_t *entry,
-                                   uint16_t late);
+
+/* The added tokens of tokenizer_config.json: all, or those that are not yet defined. */
+gantry_status tokenizer_read_listed(gantry_tokenizer *self, const json_t *config, bool overrides);
 
 #endif

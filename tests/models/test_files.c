@@ -312,12 +312,16 @@ START_TEST(bad_indexes_are_named)
 }
 END_TEST
 
-START_TEST(gguf_end_tokens_are_also_known_by_name)
+START_TEST(end_tokens_are_also_known_by_name)
 {
     patch_json(model.metadata, "{'tokenizer.ggml.tokens': ['</s>', '<|eot_id|>', '<|pad|>'],"
                                " 'tokenizer.ggml.token_type': [1, 3, 3]}");
+    write_json("tokenizer_config.json",
+               parse_json("{'added_tokens_decoder': {'0': {'content': '</s>'},"
+                          " '1': {'content': '<|im_end|>', 'special': true}, '2': {'content': "
+                          "'<|pad|>', 'special': true}}}"));
     gantry_model *opened = NULL;
-    ck_assert_ok(gantry_model_open(write_gguf(&model), &opened));
+    ck_assert_ok(gantry_model_open(write_kind(_i), &opened));
     ck_assert_uint_eq(gantry_model_describe(opened)->end_token_count, 1);
     ck_assert_int_eq(gantry_model_describe(opened)->end_tokens[0], 1);
     gantry_model_release(opened);
@@ -380,7 +384,7 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, bad_safetensors_headers_are_named, 0, COUNT_OF(header_refusals));
     tcase_add_loop_test(tests, bad_parts_are_named, 0, COUNT_OF(part_refusals));
     tcase_add_loop_test(tests, bad_indexes_are_named, 0, COUNT_OF(index_refusals));
-    tcase_add_test(tests, gguf_end_tokens_are_also_known_by_name);
+    tcase_add_loop_test(tests, end_tokens_are_also_known_by_name, 0, 2);
     tcase_add_test(tests, a_rope_divisor_of_zero_is_refused);
     tcase_add_test(tests, a_config_saved_on_windows_is_read);
     tcase_add_test(tests, other_paths_are_named);

@@ -238,6 +238,20 @@ START_TEST(llama_3_splits_begins_and_takes_whole_words)
 }
 END_TEST
 
+START_TEST(the_settings_may_add_tokens)
+{
+    write_file("vocab.json", "{}", 2);
+    ck_assert_fails(gantry_tokenizer_open(test_folder(), &tokenizer), GANTRY_ERROR_UNSUPPORTED,
+                    "vocab.json is unsupported");
+    write_json(
+        "tokenizer_config.json",
+        parse_json(
+            "{'added_tokens_decoder': {'400': {'content': 'old'}, '402': {'content': 'new'}}}"));
+    ck_assert_ok(open_json("{}"));
+    check_pieces("<|s|>oldnew", 0, "#400/o/l/d/#402/");
+}
+END_TEST
+
 START_TEST(normalized_tokens_come_second)
 {
     ck_assert_ok(open_json("{'added_tokens': [{'id': 400, 'content': 'xy', 'normalized': true},"
@@ -400,6 +414,7 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, tekken_splits_at_capitals, 0, 2);
     tcase_add_test(tests, added_tokens_may_take_in_white_space);
     tcase_add_test(tests, a_megabyte_of_marks_is_put_in_order);
+    tcase_add_test(tests, the_settings_may_add_tokens);
     tcase_add_test(tests, normalized_tokens_come_second);
     tcase_add_test(tests, a_byte_without_a_token_is_left_out);
     tcase_add_loop_test(tests, a_stream_gives_whole_characters, 0, 2);
