@@ -6,7 +6,10 @@
  * runtimes may use it at once.
  *
  * The core makes one call at a time to a device, from any thread; only `supports` and
- * `accepts_group` may be called alongside others. */
+ * `accepts_group` may be called alongside others.
+ *
+ * GANTRY_ERROR_DEVICE from `copy`, `run`, `launch`, `wait` or an allocation of device memory means
+ * that the device is lost. From then on it gets only `wait`, `release`, `free` and `close`. */
 #ifndef GANTRY_PLUGIN_H
 #define GANTRY_PLUGIN_H
 

@@ -1,3 +1,5 @@
+EXTRA_DIST += bench/ranks.py
+
 if BUILD_MPI
 plugin_LTLIBRARIES += plugins/mpi/gantry-mpi.la
 plugins_mpi_gantry_mpi_la_SOURCES = \
@@ -18,4 +20,8 @@ plugins_mpi_mpi_link_la_LDFLAGS = $(MODULE_FLAGS)
 plugins_mpi_mpi_link_la_LIBADD = plugins/mpi/liblink.la
 
 include tools/serve/Makefile.am
+
+noinst_PROGRAMS += examples/fold_mpi
+examples_fold_mpi_CFLAGS = $(AM_CFLAGS) $(MPI_CFLAGS)
+examples_fold_mpi_LDADD = libgantry-models.la libgantry.la $(MPI_LIBS)
 endif

@@ -157,7 +157,7 @@ static gantry_status write_buffer(remote_device *device, const void *buffer, uin
     return GANTRY_OK;
 }
 
-/* A long message moves only while both ends poll. The short one before it ends this end's naps. */
+/* A short first chunk ends this end's naps before the long ones start. */
 static gantry_status read_buffer(remote_device *device, const void *buffer, uint64_t offset,
                                  char *data, uint64_t bytes)
 {

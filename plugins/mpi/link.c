@@ -14,7 +14,7 @@ enum {
     MEETING_TAG = 26489,
     /* MPI's own waits spin, so these poll. Each nap is a small part of the wait so far, which
      * bounds both the delay that it adds and the cost of an idle rank. */
-    SPIN_NS = 200 * 1000,
+    SPIN_NS = 50 * 1000,
     NAP_DIVISOR = 64,
     LONGEST_NAP_NS = 10 * 1000 * 1000
 };
@@ -22,7 +22,7 @@ enum {
 /* Servers announce themselves as soon as MPI has started, which it does for all ranks at once. */
 #define MEETING_NS UINT64_C(5000000000)
 
-_Static_assert(sizeof(MPI_Request) <= sizeof(link_request), "a request must fit");
+_Static_assert(sizeof(MPI_Request) <= sizeof(void *), "a request must fit");
 
 typedef struct peer {
     int rank;
@@ -72,8 +72,10 @@ static gantry_status leave(mpi_link *link, int code)
     return status;
 }
 
-static gantry_status complete(mpi_link *link, MPI_Request *request, uint64_t timeout_ns,
-                              MPI_Status *outcome)
+/* A long message moves only while both ends poll, so each byte puts off the naps by a nanosecond.
+ */
+static gantry_status complete(mpi_link *link, MPI_Request *request, size_t bytes,
+                              uint64_t timeout_ns, MPI_Status *outcome)
 {
     for (uint64_t start = now_ns();;) {
         int is_done = 0;
@@ -87,11 +89,11 @@ static gantry_status complete(mpi_link *link, MPI_Request *request, uint64_t tim
             return link->fail(GANTRY_ERROR_TIMEOUT, "the other rank is still working");
         }
         uint64_t nap = waited / NAP_DIVISOR;
-        if (waited < SPIN_NS) {
-            sched_yield();
-        } else {
+        if (waited >= SPIN_NS + bytes) {
             nanosleep(&(struct timespec){0, nap < LONGEST_NAP_NS ? (long)nap : LONGEST_NAP_NS},
                       NULL);
+        } else if (waited >= SPIN_NS) {
+            sched_yield();
         }
     }
 }
@@ -108,12 +110,13 @@ static gantry_status send_message(mpi_link *link, int index, int tag, const void
     TRY(enter(link));
     TRY(leave(link, MPI_Isend(data, (int)bytes, MPI_BYTE, other_end(link), tag,
                               link->peers[index].pair, &request)));
-    return complete(link, &request, UINT64_MAX, MPI_STATUS_IGNORE);
+    return complete(link, &request, bytes, UINT64_MAX, MPI_STATUS_IGNORE);
 }
 
 static gantry_status expect(mpi_link *link, int index, int tag, void *data, size_t capacity,
                             link_request *request)
 {
+    request->capacity = capacity;
     TRY(enter(link));
     return leave(link, MPI_Irecv(data, (int)capacity, MPI_BYTE, other_end(link), tag,
                                  link->peers[index].pair, (MPI_Request *)request));
@@ -124,7 +127,7 @@ static gantry_status await(mpi_link *link, link_request *request, uint64_t timeo
 {
     MPI_Status outcome;
     int count = 0;
-    TRY(complete(link, (MPI_Request *)request, timeout_ns, &outcome));
+    TRY(complete(link, (MPI_Request *)request, request->capacity, timeout_ns, &outcome));
     TRY(enter(link));
     TRY(leave(link, MPI_Get_count(&outcome, MPI_BYTE, &count)));
     *bytes = (size_t)count;
@@ -212,7 +215,7 @@ static gantry_status hear(mpi_link *link, uint64_t timeout_ns, int *rank)
     MPI_Status outcome;
     TRY(check(link, MPI_Irecv(NULL, 0, MPI_BYTE, link->is_server ? 0 : MPI_ANY_SOURCE, MEETING_TAG,
                               MPI_COMM_WORLD, &request)));
-    gantry_status status = complete(link, &request, timeout_ns, &outcome);
+    gantry_status status = complete(link, &request, 0, timeout_ns, &outcome);
     int is_cancelled = 0;
     if (status == GANTRY_ERROR_TIMEOUT) {
         MPI_Cancel(&request);

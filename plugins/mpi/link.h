@@ -9,9 +9,9 @@
 
 typedef struct mpi_link mpi_link;
 
-/* Room for an MPI_Request. */
 typedef struct link_request {
-    void *handle;
+    void *handle; /* room for an MPI_Request */
+    size_t capacity;
 } link_request;
 
 typedef gantry_status link_failure(gantry_status status, const char *format, ...)

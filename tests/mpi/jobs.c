@@ -9,7 +9,9 @@
 #include <unistd.h>
 
 /* Only a hang takes this long. */
-#define MPIRUN "timeout 500 \"$SOURCE/tests/mpi/launch\" -n 1 "
+#define LAUNCH "timeout 500 \"$SOURCE/tests/mpi/launch\" "
+#define MPIRUN LAUNCH "-n 1 "
+#define FOLD "\"$BUILD/examples/fold_mpi\" data.npy"
 #define GANTRY "\"$BUILD/gantry\" "
 #define SERVE "\"$BUILD/gantry-serve\" "
 #define CLIENT(name) "env CK_RUN_CASE=" name " \"$BUILD/tests/mpi/client\" "
@@ -126,6 +128,45 @@ START_TEST(a_model_that_needs_three_ranks_gives_the_logits_of_one)
 }
 END_TEST
 
+/* Integers, so that the order of the sum does not matter. The second case leaves a rank nothing. */
+START_TEST(a_fold_over_three_ranks_equals_the_local_one)
+{
+    const int rows = _i ? 2 : 1001;
+    FILE *file = fopen("data.npy", "w");
+    char header[119];
+    snprintf(header, sizeof header, "{'descr': '<i4', 'fortran_order': False, 'shape': (%d, 7), }",
+             rows);
+    fprintf(file, "\x93NUMPY\1%c\x76%c%-117s\n", 0, 0, header);
+    uint64_t seed = 5;
+    double sum = 0;
+    double squares = 0;
+    for (int i = 0; i < rows * 7; i++) {
+        int32_t value = i == rows * 7 - 3 ? 5000 : random_below(&seed, 2000) - 1000;
+        fwrite(&value, sizeof value, 1, file);
+        sum += value;
+        squares += (double)value * value;
+    }
+    ck_assert_int_eq(fclose(file), 0);
+    double mean = sum / (rows * 7);
+    double results[2][7];
+    for (int i = 0; i < 2; i++) {
+        run(i ? LAUNCH "-n 3 " FOLD : MPIRUN FOLD);
+        char *next = strstr(read_text("output"), "count ");
+        for (int kind = 0; kind < COUNT(results[i]); kind++) {
+            ck_assert_ptr_nonnull(next = next ? strchr(next, ' ') : NULL);
+            results[i][kind] = strtod(next, &next);
+        }
+    }
+    const double expected[] = {
+        rows * 7,      sum,  mean,        sqrt(squares / (rows * 7) - mean * mean),
+        results[0][4], 5000, rows * 7 - 3};
+    for (int kind = 0; kind < COUNT(expected); kind++) {
+        ck_assert_double_eq_tol(results[0][kind], expected[kind], 1e-9);
+        ck_assert_double_eq_tol(results[1][kind], expected[kind], 1e-9);
+    }
+}
+END_TEST
+
 START_TEST(a_client_job_passes)
 {
     static const char *const jobs[] = {
@@ -163,6 +204,7 @@ Suite *test_suite(void)
     add_case(suite, "usage", wrong_use_is_explained, 1);
     add_case(suite, "conform", a_remote_device_conforms, 1);
     add_case(suite, "model", a_model_that_needs_three_ranks_gives_the_logits_of_one, 1);
+    add_case(suite, "fold", a_fold_over_three_ranks_equals_the_local_one, 2);
     add_case(suite, "client", a_client_job_passes, 5);
     add_case(suite, "death", a_dead_rank_ends_the_job, 1);
     return suite;
