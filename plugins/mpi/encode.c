@@ -51,7 +51,8 @@ static void encode_node(const gantry_node *node, wire_node *encoded)
                            .window = attributes->window,
                            .scale = attributes->scale,
                            .epsilon = attributes->epsilon,
-                           .pooling = attributes->pooling};
+                           .pooling = attributes->pooling,
+                           .statistics = attributes->statistics};
     memcpy(encoded->slides, attributes->slides, sizeof encoded->slides);
     snprintf(encoded->name, sizeof encoded->name, "%s", node->name);
 }

@@ -4,6 +4,8 @@
 #include "tests/core/chains.h"
 #include "tests/core/mixes.h"
 
+#include <gantry/fold.h>
+
 #include <mpi.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -243,6 +245,25 @@ START_TEST(state_is_a_schedulers_own_and_a_remote_error_is_a_status)
 }
 END_TEST
 
+START_TEST(a_fold_is_shared_with_remote_devices)
+{
+    enum { VALUES = 1 << 16 };
+    static float data[VALUES];
+    for (int i = 0; i < VALUES; i++) {
+        data[i] = (float)(i % 4);
+    }
+    gantry_source source = {sizeof source, GANTRY_F32, SHAPE(VALUES), .data = data};
+    gantry_fold_options options = {sizeof options, GANTRY_FOLD_BIT(GANTRY_FOLD_VAR),
+                                   .devices = "mpi,-cpu", .chunk_bytes = 16 << 10};
+    gantry_fold *fold = NULL;
+    ck_assert_ok(gantry_fold_run(runtime, &source, &options, &fold));
+    const gantry_fold_info *info = gantry_fold_describe(fold);
+    ck_assert_double_eq_tol(*(const double *)info->values[GANTRY_FOLD_VAR], 1.25, 1e-9);
+    ck_assert_pstr_eq(info->fallback_reason, NULL);
+    gantry_release(fold);
+}
+END_TEST
+
 START_TEST(threads_share_a_rank)
 {
     static const char *const devices[] = {"cpu", REMOTE_CPU, REMOTE_GPU, CPU_BESIDE_GPU};
@@ -395,6 +416,7 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, pinned_graphs_give_the_plain_results, 0, MIXES);
     tcase_add_test(tests, a_step_sends_only_activations_in_one_round_trip_a_split);
     tcase_add_loop_test(tests, state_is_a_schedulers_own_and_a_remote_error_is_a_status, 0, 2);
+    tcase_add_test(tests, a_fold_is_shared_with_remote_devices);
     tcase_add_test(tests, threads_share_a_rank);
     tcase_add_loop_test(tests, copies_of_any_length_arrive, 0, 5);
     tcase_add_test(tests, an_idle_server_sleeps);

@@ -2,6 +2,8 @@
  * rank 0 decomposes it. */
 #include "tools/serve/rebuild.h"
 
+#include <gantry/fold.h>
+
 typedef struct request {
     gantry_graph *graph;
     const wire_node *node;
@@ -91,6 +93,11 @@ static gantry_value *build_attention(const request *call)
                             &options);
 }
 
+static gantry_value *build_summary(const request *call)
+{
+    return gantry_summary(call->graph, call->inputs[0], call->node->statistics, call->dtype);
+}
+
 /* The padding after an axis is what its last position needs. Slides that are out of range wrap
  * around here, and the builder refuses them or gives a result of another size. */
 static gantry_value *build_window(const request *call)
@@ -130,6 +137,7 @@ static op_builder *find_builder(uint32_t op)
         [GANTRY_OP_ATTENTION] = build_attention,
         [GANTRY_OP_CONVOLUTION] = build_window,
         [GANTRY_OP_POOL] = build_window,
+        [GANTRY_OP_SUMMARY] = build_summary,
     };
     const gantry_op_info *info = op < GANTRY_OP_LIMIT ? gantry_op_describe((gantry_op)op) : NULL;
     if (!info) {
