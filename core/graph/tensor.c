@@ -82,7 +82,8 @@ gantry_status gantry_tensor_create(const gantry_tensor_info *info, gantry_tensor
     size_t bytes;
     TRY(measure(info, &shape, &bytes));
     bool dense = dtype_in(info->dtype, GANTRY_DTYPES_DENSE);
-    if (dense && (uintptr_t)info->data % dtype_bytes(info->dtype)) {
+    bool is_aligned = !dense || (uintptr_t)info->data % dtype_bytes(info->dtype) == 0;
+    if (!is_aligned && !(info->flags & GANTRY_TENSOR_MAPPED_FILE)) {
         return FAIL(GANTRY_ERROR_ARGUMENT, "%s data must be aligned to %zu bytes",
                     dtype_name(info->dtype), dtype_bytes(info->dtype));
     }
@@ -101,6 +102,7 @@ gantry_status gantry_tensor_create(const gantry_tensor_info *info, gantry_tensor
         created->lowest -= (size_t)shape.offset * dtype_bytes(info->dtype);
     }
     created->bytes = bytes;
+    created->is_aligned = is_aligned;
     created->whole = created;
     *tensor = created;
     return GANTRY_OK;

@@ -11,6 +11,7 @@ struct gantry_tensor {
     view view;    /* from `lowest` */
     char *lowest; /* the first of the bytes that it spans, whatever the strides' signs */
     size_t bytes;
+    bool is_aligned;            /* if not, only memcpy() may read it */
     const gantry_tensor *whole; /* what it is some rows of, or itself */
 };
 

@@ -4,6 +4,7 @@
 #include "core/plan/resident.h"
 #include "core/runtime/staging.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -90,23 +91,30 @@ static size_t chunk_bytes(const resident *target)
     return smaller(larger(CHUNK_BYTES / piece, 1) * piece, target->bytes);
 }
 
-static void prepare(const resident *target)
+static gantry_status prepare(const resident *target)
 {
     const preparation *job = &target->prepared;
+    const gantry_tensor *tensor = target->tensor;
+    char *copy = tensor->is_aligned ? NULL : malloc(tensor->bytes);
+    if (!tensor->is_aligned && !copy) {
+        return OUT_OF_MEMORY();
+    }
+    const char *source = copy ? memcpy(copy, tensor->lowest, tensor->bytes) : tensor->lowest;
     device_lock(job->device);
     job->device->plugin->table.prepare(job->device->context, &job->weights,
-                                       target->tensor->lowest + job->weights.offset,
+                                       source + job->weights.offset,
                                        (char *)target->block->buffer.handle + target->offset);
     device_unlock(job->device);
-    drop_source(target->tensor, 0, target->tensor->bytes);
+    drop_source(tensor, 0, tensor->bytes);
+    free(copy);
+    return GANTRY_OK;
 }
 
 /* `stage` is NULL for the host. */
 static gantry_status fill(staging *stage, const resident *target)
 {
     if (target->prepared.device) {
-        prepare(target);
-        return GANTRY_OK;
+        return prepare(target);
     }
     filling job = plan_filling(target);
     const buffer *home = &target->block->buffer;

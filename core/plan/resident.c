@@ -61,7 +61,8 @@ resident *resident_find(const gantry_scheduler *scheduler, const lodging *wanted
 static bool is_used_in_place(const lodging *wanted)
 {
     const gantry_tensor *tensor = wanted->source->tensor;
-    return tensor && !wanted->pool->owner && !wanted->pinner && !wanted->prepared &&
+    return tensor && tensor->is_aligned && !wanted->pool->owner && !wanted->pinner &&
+           !wanted->prepared &&
            (!block_format_of(tensor->info.dtype) ||
             (wanted->packed && (tensor->info.flags & GANTRY_TENSOR_PACKED)));
 }

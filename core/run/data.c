@@ -211,7 +211,7 @@ static bool is_usable_in_place(const gantry_plan *plan, const port *subject, con
     const gantry_tensor *tensor = subject->tensor;
     const buffer *own = &body->domains[0].working[HEAD_BUFFER];
     view dense = dense_like(layout);
-    bool usable = subject->home.buffer != HEAD_BUFFER && tensor->bytes &&
+    bool usable = subject->home.buffer != HEAD_BUFFER && tensor->bytes && tensor->is_aligned &&
                   same_view(layout, &dense) && same_view(&tensor->view, &dense) &&
                   !overlaps(tensor, own->handle, own->bytes);
     for (size_t i = 0; usable && subject->is_input && i < body->port_count; i++) {

@@ -1,11 +1,11 @@
-/* Turns a model's tensors into Gantry's, in place where their data is aligned. */
+/* Turns a model's tensors into Gantry's, which stay in the mapped file. */
 #include "models/onnx/model.h"
 
 #include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { CACHE_LINE = 64, HUGE_PAGE = 2 << 20, COPY_BYTES = 8 << 20, MOST_SPARSE_BYTES = 1 << 30 };
+enum { CACHE_LINE = 64, HUGE_PAGE = 2 << 20, MOST_SPARSE_BYTES = 1 << 30 };
 
 gantry_status onnx_dtype(int64_t type, gantry_dtype *dtype)
 {
@@ -57,15 +57,17 @@ int64_t tensor_integer(const gantry_tensor *tensor, size_t index)
 double tensor_real(const gantry_tensor *tensor, size_t index)
 {
     const gantry_tensor_info *info = gantry_tensor_describe(tensor);
+    double wide = 0;
     float value = 0;
     if (!is_float(info->dtype)) {
         return (double)tensor_integer(tensor, index);
     }
+    size_t size = element_bytes(info->dtype);
+    memcpy(&wide, (const char *)info->data + index * size, size);
     if (info->dtype == GANTRY_F64) {
-        return ((const double *)info->data)[index];
+        return wide;
     }
-    gantry_dtype_decode(info->dtype, (const char *)info->data + index * element_bytes(info->dtype),
-                        1, &value);
+    gantry_dtype_decode(info->dtype, &wide, 1, &value);
     return value;
 }
 
@@ -118,15 +120,6 @@ static void drop_pages(span from)
     }
 }
 
-static void move_data(char *to, span from)
-{
-    for (size_t done = 0; done < from.size; done += COPY_BYTES) {
-        size_t size = from.size - done < COPY_BYTES ? from.size - done : COPY_BYTES;
-        memcpy(to + done, from.data + done, size);
-        drop_pages((span){from.data + done, size});
-    }
-}
-
 gantry_status store_channels_last(gantry_tensor **weights)
 {
     gantry_tensor_info info = *gantry_tensor_describe(*weights);
@@ -146,9 +139,9 @@ gantry_status store_channels_last(gantry_tensor **weights)
         for (size_t point = 0; point < points; point++) {
             for (size_t from = filter + point; from < filter + channels * points; from += points) {
                 if (info.dtype == GANTRY_F32) {
-                    ((uint32_t *)data)[to++] = ((const uint32_t *)info.data)[from];
+                    memcpy((uint32_t *)data + to++, (const char *)info.data + 4 * from, 4);
                 } else {
-                    ((uint16_t *)data)[to++] = ((const uint16_t *)info.data)[from];
+                    memcpy((uint16_t *)data + to++, (const char *)info.data + 2 * from, 2);
                 }
             }
         }
@@ -171,10 +164,8 @@ static gantry_status from_file(gantry_tensor_info info, mapping *file, span data
                                gantry_tensor **tensor)
 {
     /* Kernels rely on a bool being 0 or 1. */
-    if ((uintptr_t)data.data % element_bytes(info.dtype) != 0 || info.dtype == GANTRY_BOOL) {
-        TRY(new_tensor(info.dtype, info.rank, info.shape, NULL, tensor));
-        move_data(gantry_tensor_describe(*tensor)->data, data);
-        return GANTRY_OK;
+    if (info.dtype == GANTRY_BOOL) {
+        return new_tensor(info.dtype, info.rank, info.shape, data.data, tensor);
     }
     info.data = (void *)data.data;
     info.flags = GANTRY_TENSOR_READ_ONLY | GANTRY_TENSOR_MAPPED_FILE;

@@ -25,6 +25,26 @@ START_TEST(tensors_are_read_in_every_form)
 }
 END_TEST
 
+/* At each offset from a multiple of four: weights that the CPU packs, and some that it does not. */
+START_TEST(weights_need_no_alignment)
+{
+    char text[256];
+    snprintf(text, sizeof text,
+             "external skip u8[%d]; external w f32[24,24]; external b f32[24];"
+             "in x f32[24,24]; p = MatMul x w; y = Add p b; out y",
+             _i);
+    script mapped = write_script(text, false);
+    ck_assert_ok(run_script(&mapped));
+    script listed = write_script("listed skip u8[0]; listed w f32[24,24]; listed b f32[24];"
+                                 "in x f32[24,24]; p = MatMul x w; y = Add p b; out y",
+                                 false);
+    ck_assert_ok(run_script(&listed));
+    ck_assert_ok(compare_arrays(mapped.outputs[0], listed.outputs[0], 0, 0));
+    free_script(&mapped);
+    free_script(&listed);
+}
+END_TEST
+
 /* A model, and bytes in its file to replace by as many others. */
 static const struct {
     const char *text;
@@ -153,6 +173,7 @@ TCase *file_tests(void)
     TCase *tests = tcase_create("files");
     tcase_add_loop_test(tests, tensors_are_read_in_every_form, 0, COUNT_OF(forms));
     tcase_add_loop_test(tests, bad_files_are_refused_with_the_cause, 0, COUNT_OF(faults));
+    tcase_add_loop_test(tests, weights_need_no_alignment, 0, 4);
     tcase_add_test(tests, deep_nesting_is_refused);
     tcase_add_test(tests, a_long_chain_in_reverse_order_runs);
     tcase_add_test(tests, damage_is_survived);
