@@ -11,12 +11,15 @@ tests_reliability_trials_la_SOURCES = tests/reliability/trials.c tests/reliabili
 tests_reliability_trials_la_LDFLAGS = -module -avoid-version -shared -rpath /nowhere
 tests_reliability_trials_la_LIBADD = libgantry.la
 
-check_PROGRAMS += tests/reliability/endurance tests/reliability/faults
-TESTS += tests/reliability/endurance tests/reliability/faults
+reliability_tests = tests/reliability/endurance tests/reliability/faults tests/reliability/limits
+check_PROGRAMS += $(reliability_tests)
+TESTS += $(reliability_tests)
 tests_reliability_endurance_CFLAGS = $(TEST_CFLAGS)
 tests_reliability_endurance_LDADD = $(TEST_LIBS)
 tests_reliability_faults_SOURCES = tests/reliability/faults.c tests/reliability/job.c
 tests_reliability_faults_CFLAGS = $(TEST_CFLAGS) $(JANSSON_CFLAGS)
 tests_reliability_faults_LDADD = tests/core/libfixtures.la $(TEST_LIBS) $(JANSSON_LIBS)
+tests_reliability_limits_CFLAGS = $(TEST_CFLAGS)
+tests_reliability_limits_LDADD = libgantry-models.la $(TEST_LIBS)
 
 include tests/fuzz/Makefile.am
