@@ -48,6 +48,7 @@ void plugin_connect_host(plugin *source)
         .struct_size = sizeof(gantry_host),
         .threads = runtime->threads,
         .memory_bytes = runtime->topology.memory_bytes,
+        .l1_cache_bytes = runtime->topology.l1_cache_bytes,
         .l2_cache_bytes = runtime->topology.l2_cache_bytes,
         .processor = runtime->topology.processor,
         .cache_folder = runtime->cache_folder,

@@ -80,6 +80,13 @@ static gantry_status find_fast_cores(topology *found)
     return kinds < 0 ? OUT_OF_MEMORY() : GANTRY_OK;
 }
 
+static uint64_t cache_bytes_of_a_core(const topology *found, hwloc_obj_type_t level)
+{
+    hwloc_obj_t cache = next_within(found, level, found->fast, NULL);
+    int sharers = cache ? count_within(found, core_type(found), cache->cpuset) : 0;
+    return sharers ? cache->attr->cache.size / (uint64_t)sharers : 0;
+}
+
 gantry_status topology_survey(topology *found, double quota)
 {
     TRY(find_fast_cores(found));
@@ -89,10 +96,8 @@ gantry_status topology_survey(topology *found, double quota)
     found->default_threads =
         (int)fmax(1, fmin(found->fast_cores, quota > 0 ? ceil(quota) : INFINITY));
     found->memory_bytes = hwloc_get_root_obj(found->machine)->total_memory;
-
-    hwloc_obj_t cache = next_within(found, HWLOC_OBJ_L2CACHE, found->fast, NULL);
-    int sharers = cache ? count_within(found, core_type(found), cache->cpuset) : 0;
-    found->l2_cache_bytes = sharers ? cache->attr->cache.size / (uint64_t)sharers : 0;
+    found->l1_cache_bytes = cache_bytes_of_a_core(found, HWLOC_OBJ_L1CACHE);
+    found->l2_cache_bytes = cache_bytes_of_a_core(found, HWLOC_OBJ_L2CACHE);
 
     hwloc_obj_t package = next_within(found, HWLOC_OBJ_PACKAGE, found->allowed, NULL);
     const char *model = package ? hwloc_obj_get_info_by_name(package, "CPUModel") : NULL;

@@ -15,6 +15,7 @@ typedef struct topology {
     int default_threads;
     int numa_nodes;
     uint64_t memory_bytes;
+    uint64_t l1_cache_bytes;
     uint64_t l2_cache_bytes;
     const char *processor;
 } topology;

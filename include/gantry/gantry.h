@@ -36,7 +36,7 @@ typedef struct gantry_plan gantry_plan;
 
 GANTRY_API const char *gantry_version(void);
 
-/* Frees a runtime, tensor, graph, scheduler or plan. NULL is ignored. */
+/* Frees a runtime, tensor, graph, scheduler, plan or fold. NULL is ignored. */
 GANTRY_API void gantry_release(void *object);
 
 /* ---- Errors ---- */
@@ -135,7 +135,7 @@ typedef struct gantry_tensor_info {
     int rank;
     const int64_t *shape;
     const int64_t *strides; /* in elements, signed; NULL for row-major, as block formats must be */
-    void *data; /* host memory, aligned to the element; block formats need no alignment */
+    void *data; /* host memory, aligned to the element unless in blocks or a mapped file */
     uint32_t flags;
     void (*release)(void *context); /* called once nothing uses the data; may be NULL */
     void *context;
@@ -296,9 +296,8 @@ typedef struct gantry_rates {
     double half_flops;
     double int8_flops;
     double attention_flops;
-    double group_seconds; /* the least that a group of ops takes */
-    double
-        batch_group_seconds; /* the same with a matmul of many rows, which may be several kernels */
+    double group_seconds;       /* the least that a group of ops takes */
+    double batch_group_seconds; /* the same with a matmul of many rows */
     double link_bytes_per_second;
     double link_seconds; /* the least that a transfer takes */
 } gantry_rates;
@@ -436,9 +435,8 @@ GANTRY_API gantry_status gantry_graph_status(const gantry_graph *graph);
 GANTRY_API void gantry_graph_set_precision(gantry_graph *graph, gantry_precision precision);
 
 typedef enum gantry_size_kind {
-    GANTRY_SIZE_RUN_TIME = 0, /* 0 to its bound; the work follows its value */
-    GANTRY_SIZE_SPECIALIZING =
-        1 /* 1 to its bound; also picks a variant of the plan. One a graph. */
+    GANTRY_SIZE_RUN_TIME = 0,    /* 0 to its bound; the work follows its value */
+    GANTRY_SIZE_SPECIALIZING = 1 /* from 1; also picks a variant of the plan. One a graph. */
 } gantry_size_kind;
 
 /* Declares a size that is set for each run. The result, below -1, stands for it in any shape. */

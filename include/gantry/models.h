@@ -28,8 +28,8 @@ typedef struct gantry_sampler gantry_sampler;
 
 typedef struct gantry_model_info {
     size_t struct_size;
-    const char
-        *architecture; /* "llama", "mistral", "qwen2" or "qwen3"; GGUF calls Mistral "llama" */
+    /* "llama", "mistral", "qwen2" or "qwen3"; GGUF calls Mistral "llama". */
+    const char *architecture;
     int64_t layers;
     int64_t vocabulary;      /* tokens are 0 to vocabulary - 1 */
     int64_t trained_context; /* 0 if the file does not say */

@@ -223,8 +223,7 @@ typedef struct gantry_copy {
     gantry_direction direction;
     void *buffer;
     uint64_t offset;
-    void
-        *host; /* any host memory, pinned or not; the core leaves it alone until the copy is done */
+    void *host; /* pinned or not; the core leaves it alone until the copy is done */
     uint64_t bytes;
     gantry_queue queue;
     gantry_event after;
@@ -281,8 +280,9 @@ typedef struct gantry_host gantry_host;
 struct gantry_host {
     size_t struct_size;
     int threads;
-    uint64_t memory_bytes;    /* of the machine */
-    uint64_t l2_cache_bytes;  /* of one core; 0 if unknown */
+    uint64_t memory_bytes;   /* of the machine */
+    uint64_t l1_cache_bytes; /* these two are for the data of one core, and 0 if unknown */
+    uint64_t l2_cache_bytes;
     const char *processor;    /* its model name */
     const char *cache_folder; /* may not exist yet; NULL if there is none */
 

@@ -22,6 +22,7 @@ plugins_cpu_gantry_cpu_la_LIBADD = $(CPU_KERNEL_LIBS) $(MVEC_LIBS) -lm
 # The kernels are built once for each instruction set; isa.c chooses among them.
 CPU_KERNELS = \
 	plugins/cpu/kernels/convert.c \
+	plugins/cpu/kernels/dots.h \
 	plugins/cpu/kernels/elementwise.c \
 	plugins/cpu/kernels/finish.h \
 	plugins/cpu/kernels/float_product.c \
@@ -52,4 +53,10 @@ plugins_cpu_libavx512_la_SOURCES = $(CPU_KERNELS)
 plugins_cpu_libavx512_la_CFLAGS = $(CPU_KERNEL_CFLAGS) -DCPU_AVX512 $(CPU_AVX512_FLAGS)
 plugins_cpu_libamx_la_SOURCES = plugins/cpu/kernels/tile_product.c
 plugins_cpu_libamx_la_CFLAGS = $(plugins_cpu_libavx512_la_CFLAGS) -mamx-tile -mamx-bf16
+endif
+
+if CPU_AARCH64
+CPU_KERNEL_LIBS += plugins/cpu/libneon.la
+plugins_cpu_libneon_la_SOURCES = $(CPU_KERNELS)
+plugins_cpu_libneon_la_CFLAGS = $(CPU_KERNEL_CFLAGS) -DCPU_NEON -march=armv8.2-a+dotprod
 endif

@@ -54,10 +54,14 @@ static bool has_amx(void)
            (d & TILES_AND_BF16) == TILES_AND_BF16 &&
            syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
 }
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
 
-#define ISA_NAMES "amx, avx512, avx2 or baseline"
-#else
-#define ISA_NAMES "baseline"
+/* All have NEON, and the baseline uses it. These kernels also need Armv8.2's dot products. */
+static bool has_dot_products(void)
+{
+    return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+}
 #endif
 
 /* The best comes first. */
@@ -66,6 +70,8 @@ static const cpu_isa isas[] = {
     {"amx", has_amx, cpu_add_kernels_amx, 56, 256},
     {"avx512", has_avx512, cpu_add_kernels_avx512, 56, 176},
     {"avx2", has_avx2, cpu_add_kernels_avx2, 28, 56},
+#elif defined(__aarch64__)
+    {"neon", has_dot_products, cpu_add_kernels_neon, 16, 48},
 #endif
     {"baseline", always, cpu_add_kernels_baseline, 8, 6}};
 
@@ -85,5 +91,5 @@ gantry_status cpu_choose_isa(const gantry_host *host, const cpu_isa **isa)
                               isas[i].name);
         }
     }
-    return host->fail(GANTRY_ERROR_SETTING, "GANTRY_CPU_ISA: \"%s\" is not " ISA_NAMES, wanted);
+    return host->fail(GANTRY_ERROR_SETTING, "GANTRY_CPU_ISA: \"%s\" is not " CPU_ISA_NAMES, wanted);
 }

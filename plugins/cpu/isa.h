@@ -4,6 +4,14 @@
 
 #include "plugins/cpu/kernels/kernels.h"
 
+#if defined(__x86_64__)
+#define CPU_ISA_NAMES "amx, avx512, avx2 or baseline"
+#elif defined(__aarch64__)
+#define CPU_ISA_NAMES "neon or baseline"
+#else
+#define CPU_ISA_NAMES "baseline"
+#endif
+
 typedef struct cpu_isa {
     const char *name;
     bool (*available)(void);

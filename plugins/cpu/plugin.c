@@ -5,7 +5,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 /* Typical of a core and of a socket: enough to compare the CPU with other devices. */
 #define CYCLES_PER_SECOND 3e9
@@ -37,10 +36,7 @@ static gantry_status probe(const gantry_host *host, void **state)
     }
     device->host = host;
     isa->add_kernels(&device->kernels);
-#ifdef _SC_LEVEL1_DCACHE_SIZE
-    long cache_bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE);
-    device->has_small_cache = cache_bytes > 0 && cache_bytes <= 32 << 10;
-#endif
+    device->has_small_cache = host->l1_cache_bytes > 0 && host->l1_cache_bytes <= 32 << 10;
     snprintf(device->description, sizeof device->description, "%.128s (%s)", host->processor,
              isa->name);
     double cycles = CYCLES_PER_SECOND * host->threads;
@@ -226,8 +222,7 @@ static gantry_status launch(void *context, void *compiled, const gantry_launch *
 const gantry_plugin *gantry_plugin_entry(uint32_t abi_major, uint32_t abi_minor)
 {
     static const char *const settings[] = {
-        "ISA", "instruction set: amx, avx512, avx2 or baseline (default: the processor's best)",
-        NULL};
+        "ISA", "instruction set: " CPU_ISA_NAMES " (default: the processor's best)", NULL};
     static const gantry_plugin plugin = {.struct_size = sizeof plugin,
                                          .abi_major = GANTRY_ABI_MAJOR,
                                          .abi_minor = GANTRY_ABI_MINOR,

@@ -42,7 +42,13 @@ static gantry_status conform(const char *const *settings, const char *device, co
     return status;
 }
 
-static const char *const isas[] = {"baseline", "avx2", "avx512", "amx"};
+static const char *const isas[] = {"baseline",
+#if defined(__x86_64__)
+                                   "avx2", "avx512", "amx"
+#elif defined(__aarch64__)
+                                   "neon"
+#endif
+};
 
 START_TEST(cpu_passes_everything)
 {

@@ -122,7 +122,7 @@ INLINE float round_to_odd(double value)
 
 SOURCES(DEFINE_CONVERSION) /* NOLINT(bugprone-signed-char-misuse): i8 is a number here */
 
-#ifdef X86
+#if defined(X86) || defined(CPU_NEON)
 /* Compilers do not find the instructions for f16 by themselves. */
 static void widen_halves(void *out, const void *const *inputs, int64_t count)
 {
@@ -139,7 +139,11 @@ static void narrow_to_halves(void *out, const void *const *inputs, int64_t count
     const float *in = inputs[0];
     int64_t i = 0;
     for (; i + LANES <= count; i += LANES) {
+#ifdef X86
         native_halves narrow = X86(cvtps_ph)(load(in + i), _MM_FROUND_TO_NEAREST_INT);
+#else
+        float16x4_t narrow = vcvt_f16_f32(load(in + i));
+#endif
         memcpy((uint16_t *)out + i, &narrow, sizeof narrow);
     }
     F32_to_F16((uint16_t *)out + i, (const void *[]){in + i}, count - i);
@@ -153,7 +157,7 @@ void PER_ISA(cpu_add_conversions)(cpu_kernels *kernels)
 {
     kernels->move = move;
     SOURCES(ADD_CONVERSION)
-#ifdef X86
+#if defined(X86) || defined(CPU_NEON)
     kernels->convert[GANTRY_F16][GANTRY_F32] = widen_halves;
     kernels->convert[GANTRY_F32][GANTRY_F16] = narrow_to_halves;
 #endif

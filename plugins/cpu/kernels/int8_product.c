@@ -1,105 +1,7 @@
 /* Products of int8 activations and packed weights. The weights are read in place, except that many
  * rows share an unpacked panel of those that cost more to read than a shift and a mask. */
+#include "plugins/cpu/kernels/dots.h"
 #include "plugins/cpu/kernels/planes.h"
-
-/* What differs by instruction set: start_dot, add_dot and finish_dot sum, in each lane, `offset`
- * and the products of unsigned weights of `bits` bits with signed activations, four at a time. */
-#if defined(CPU_AVX512)
-
-enum { VECTORS = 2 };
-
-INLINE integers start_dot(int32_t offset, int bits)
-{
-    (void)bits;
-    return (integers){0} + offset;
-}
-
-INLINE integers add_dot(integers sums, words weights, words activations, int bits)
-{
-    (void)bits;
-    /* With the intrinsic, GCC 12 copies the sums between registers at every step. */
-    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(weights), "v"(activations));
-    return sums;
-}
-
-INLINE integers finish_dot(integers sums, int32_t offset, int bits)
-{
-    (void)offset;
-    (void)bits;
-    return sums;
-}
-
-#elif defined(CPU_AVX2)
-
-enum { VECTORS = 2 };
-
-INLINE integers start_dot(int32_t offset, int bits)
-{
-    return (integers){0} + (bits > 4 && bits < 8 ? offset : 0);
-}
-
-INLINE integers add_pairs(__m256i pairs)
-{
-    return (integers)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
-}
-
-/* Sums of 16 bits hold a whole group of 4-bit weights, but not even two products of 8-bit ones:
- * those are centred first, and hand their signs to the activations. */
-INLINE integers add_dot(integers sums, words weights, words activations, int bits)
-{
-    __m256i a = (__m256i)activations;
-    __m256i w = (__m256i)weights;
-    if (bits == 8) {
-        __m256i centred = (__m256i)(weights ^ 0x80808080U);
-        a = _mm256_sign_epi8(a, centred);
-        w = _mm256_abs_epi8(centred);
-    }
-    __m256i pairs = _mm256_maddubs_epi16(w, a);
-    sums = bits <= 4 ? (integers)_mm256_add_epi16((__m256i)sums, pairs)
-                     : (integers)((words)sums + (words)add_pairs(pairs));
-    __asm__(""
-            : "+x"(sums)); /* or the compiler reorders the additions, and runs out of registers */
-    return sums;
-}
-
-INLINE integers finish_dot(integers sums, int32_t offset, int bits)
-{
-    return bits <= 4 ? add_pairs((__m256i)sums) + offset : sums;
-}
-
-#else
-
-enum { VECTORS = 1 };
-
-typedef int16_t shorts __attribute__((vector_size(LANES * 4)));
-typedef uint16_t unsigned_shorts __attribute__((vector_size(LANES * 4)));
-
-INLINE integers start_dot(int32_t offset, int bits)
-{
-    (void)offset;
-    (void)bits;
-    return (integers){0};
-}
-
-INLINE integers add_pairs(shorts pairs)
-{
-    return ((integers)((words)pairs << 16) >> 16) + ((integers)pairs >> 16);
-}
-
-INLINE integers add_dot(integers sums, words weights, words activations, int bits)
-{
-    shorts even = ((shorts)weights & 255) * ((shorts)((unsigned_shorts)activations << 8) >> 8);
-    shorts odd = (shorts)((unsigned_shorts)weights >> 8) * ((shorts)activations >> 8);
-    return bits <= 4 ? (integers)((shorts)sums + even + odd)
-                     : sums + add_pairs(even) + add_pairs(odd);
-}
-
-INLINE integers finish_dot(integers sums, int32_t offset, int bits)
-{
-    return (bits <= 4 ? add_pairs((shorts)sums) : sums) + offset;
-}
-
-#endif
 
 /* Whether each height of a strip gets code of its own. Otherwise whole strips read a panel, and
  * the rest go a row at a time, which takes a quarter of the code. */
@@ -182,14 +84,13 @@ INLINE void add_group(const gantry_layout *layout, const strip *job, source from
                       int64_t unit, int group, floats sums[][VECTORS], floats totals[][VECTORS],
                       floats minimums[][VECTORS])
 {
-    int bits = layout->has_levels ? 8 : layout->low_bits + layout->high_bits;
     int quads = layout->group_columns / 4;
     const cpu_unit *left = job->left + unit * (ALL_HEIGHTS ? rows : job->rows);
     integers dots[CPU_STRIP_ROWS][VECTORS];
     UNROLL
     for (int i = 0; i < rows * VECTORS; i++) {
-        int32_t offset = layout->zero ? left[i / VECTORS].groups[group].offset : 0;
-        dots[i / VECTORS][i % VECTORS] = start_dot(offset, bits);
+        dots[i / VECTORS][i % VECTORS] =
+            start_dot(layout, offset_of(layout, &left[i / VECTORS], group));
     }
     UNROLL
     for (int quad = group * quads; quad < (group + 1) * quads; quad++) {
@@ -205,7 +106,7 @@ INLINE void add_group(const gantry_layout *layout, const strip *job, source from
             uint32_t four;
             memcpy(&four, left[i / VECTORS].quants + (ptrdiff_t)quad * 4, sizeof four);
             integers *dot = &dots[i / VECTORS][i % VECTORS];
-            *dot = add_dot(*dot, weights[i % VECTORS], (words){0} + four, bits);
+            *dot = add_dot(layout, *dot, weights[i % VECTORS], (words){0} + four);
         }
     }
 
@@ -213,9 +114,9 @@ INLINE void add_group(const gantry_layout *layout, const strip *job, source from
     for (int i = 0; i < rows * VECTORS; i++) {
         int row = i / VECTORS;
         int v = i % VECTORS;
-        int32_t offset = layout->zero ? left[row].groups[group].offset : 0;
+        int32_t offset = offset_of(layout, &left[row], group);
         floats scale = factor_of(layout, job, from, unit, group, v, false);
-        floats term = to_floats(finish_dot(dots[row][v], offset, bits)) * scale;
+        floats term = to_floats(finish_dot(layout, dots[row][v], offset)) * scale;
         sums[row][v] = group == 0 ? term : sums[row][v] + term;
         if ((group + 1) * quads == UNIT_QUADS) {
             totals[row][v] += sums[row][v] * left[row].scale;
@@ -360,6 +261,31 @@ INLINE floats larger_magnitude(floats a, floats b)
 #endif
 }
 
+/* Lane i of the result is the offset for the quants in sums[i], as centre_of() describes it. */
+INLINE integers offsets_in_halves(const floats sums[LANES], int centre)
+{
+    floats is_second;
+    floats parts[2][LANES];
+    for (int i = 0; i < LANES; i++) {
+        is_second[i] = (float)(i / 2 % 2);
+    }
+    for (int i = 0; i < LANES; i++) {
+        parts[1][i] = sums[i] * is_second;
+        parts[0][i] = sums[i] - parts[1][i];
+    }
+    words first = (words)(__builtin_convertvector(combine_each(parts[0], add), integers) * -centre);
+    words second =
+        (words)(__builtin_convertvector(combine_each(parts[1], add), integers) * -centre);
+    return (integers)((first & 0xffffU) | second << 16);
+}
+
+INLINE void set_field(cpu_unit *units, int64_t stride, int64_t count, int group, integers fields)
+{
+    for (int64_t unit = 0; unit < count; unit++) {
+        units[unit * stride].groups[group].offset = fields[unit];
+    }
+}
+
 /* Takes LANES units, or fewer, so that their peaks and sums are found together. */
 INLINE void quantize_units(cpu_unit *units, int64_t stride, const float *x, int64_t count,
                            const gantry_layout *layout)
@@ -400,12 +326,16 @@ INLINE void quantize_units(cpu_unit *units, int64_t stride, const float *x, int6
         sums[0][unit] = sums[1][unit] = splat(0);
     }
     for (int group = 0; group < groups; group++) {
-        floats sum = combine_each(sums[group], add);
-        integers fields = layout->has_minimums
-                              ? (integers)(sum * scales)
-                              : __builtin_convertvector(sum, integers) * -layout->zero;
-        for (int64_t unit = 0; unit < count; unit++) {
-            units[unit * stride].groups[group].offset = fields[unit];
+        if (centre_of(layout)) {
+            set_field(units, stride, count, layout->zero ? group : 1,
+                      offsets_in_halves(sums[group], centre_of(layout)));
+        }
+        if (layout->has_minimums || !centre_of(layout)) {
+            floats sum = combine_each(sums[group], add);
+            set_field(units, stride, count, group,
+                      layout->has_minimums
+                          ? (integers)(sum * scales)
+                          : __builtin_convertvector(sum, integers) * -layout->zero);
         }
     }
 }

@@ -34,7 +34,7 @@ typedef struct cpu_unit {
     int8_t quants[GANTRY_UNIT_COLUMNS];
     float scale;
     union {
-        int32_t offset; /* -zero * the sum of the quants */
+        int32_t offset; /* -zero * the sum of the quants; but see dots.h */
         float sum;      /* of the values, for a layout with minimums */
     } groups[2];
 } cpu_unit;
@@ -176,5 +176,6 @@ void cpu_add_kernels_baseline(cpu_kernels *kernels);
 void cpu_add_kernels_avx2(cpu_kernels *kernels);
 void cpu_add_kernels_avx512(cpu_kernels *kernels);
 void cpu_add_kernels_amx(cpu_kernels *kernels);
+void cpu_add_kernels_neon(cpu_kernels *kernels);
 
 #endif

@@ -44,6 +44,8 @@ INLINE words look_up_levels(words nibbles)
     static const uint32_t levels[] = {GANTRY_LEVELS, GANTRY_LEVELS, GANTRY_LEVELS, GANTRY_LEVELS};
 #ifdef X86
     return (words)X86(shuffle_epi8)((native_integers)load(levels), (native_integers)nibbles);
+#elif defined(CPU_NEON)
+    return (words)vqtbl1q_u8((uint8x16_t)load(levels), (uint8x16_t)nibbles);
 #else
     typedef uint8_t bytes __attribute__((vector_size(LANES * 4)));
     bytes quants = (bytes)nibbles;
@@ -84,6 +86,11 @@ INLINE integers read_bytes(const uint8_t *from, bool is_signed)
     __m128i bytes = {0};
     memcpy(&bytes, from, LANES);
     return (integers)(is_signed ? X86(cvtepi8_epi32)(bytes) : X86(cvtepu8_epi32)(bytes));
+#elif defined(CPU_NEON)
+    uint8x8_t bytes = {0};
+    memcpy(&bytes, from, LANES);
+    int16x8_t wider = is_signed ? vmovl_s8((int8x8_t)bytes) : (int16x8_t)vmovl_u8(bytes);
+    return (integers)vmovl_s16(vget_low_s16(wider));
 #else
     integers values = {from[0], from[1], from[2], from[3]};
     return is_signed ? (values ^ 128) - 128 : values;

@@ -11,7 +11,7 @@ typedef uint64_t patterns __attribute__((vector_size(LANES * 4)));
 typedef float half_floats __attribute__((vector_size(LANES * 2)));
 
 /* A strip is as many vectors as keep all fields of a pass in registers. */
-enum { WIDTH = LANES / 2, STRIP = LANES == 16 ? 4 : 2 };
+enum { WIDTH = LANES / 2, STRIP = REGISTERS / 8 };
 
 #define FIELD(name) GANTRY_STATISTIC_##name
 #define CENTRED (STATISTIC(DEVIATIONS) | 1U << CPU_FIELD_CENTRE | 1U << CPU_FIELD_RESIDUE)

@@ -26,10 +26,21 @@ typedef __m256i native_halves;
 typedef __m256i native_integers;
 typedef __m128i native_halves;
 #else
+#ifdef CPU_NEON
+#include <arm_neon.h>
+#define PER_ISA(name) name##_neon
+#else
 #define PER_ISA(name) name##_baseline
+#endif
 #define LANES 4
 #define ZIP_LOW 0, 4, 1, 5
 #define ZIP_HIGH 2, 6, 3, 7
+#endif
+
+#if defined(CPU_AVX512) || defined(CPU_NEON)
+#define REGISTERS 32
+#else
+#define REGISTERS 16
 #endif
 
 /* A function whose constant arguments specialise it wherever it is called. */
@@ -53,10 +64,7 @@ typedef __m128i native_halves;
                    : function(__VA_ARGS__, 5))
 _Static_assert(CPU_STRIP_ROWS == 6, "WITH_CONSTANT_ROWS lists every height of a strip");
 
-enum {
-    PANEL_VECTORS = LANES == 16 ? 4 : 2, /* as the registers allow */
-    PANEL_WIDTH = PANEL_VECTORS * LANES
-};
+enum { PANEL_VECTORS = REGISTERS / 8, PANEL_WIDTH = PANEL_VECTORS * LANES };
 
 typedef float floats __attribute__((vector_size(LANES * 4)));
 typedef int32_t integers __attribute__((vector_size(LANES * 4)));
@@ -181,10 +189,14 @@ INLINE floats load_as_floats(const void *from, gantry_dtype dtype)
     if (dtype == GANTRY_BF16) {
         return (floats)(bits << 16);
     }
+#ifdef CPU_NEON
+    return (floats)vcvt_f32_f16((float16x4_t)narrow);
+#else
     integers magnitude = (integers)bits & 0x7fff;
     integers rebiased = (magnitude << 13) + 0x38000000 + ((magnitude >= 0x7c00) & 0x38000000);
     floats value = choose(magnitude < 0x400, to_floats(magnitude) * 0x1p-24F, (floats)rebiased);
     return (floats)((words)value | (bits & 0x8000U) << 16);
+#endif
 #endif
 }
 
