@@ -226,7 +226,15 @@ static lodging choose_lodging(const planner *pass, const item *reader, size_t in
     return wanted;
 }
 
-/* Lets a device that works in host memory ask for weights in a form of its own. */
+static const resident *find_in_plan(const planner *pass, const lodging *wanted)
+{
+    const resident *found = resident_find(scheduler_of(pass), wanted);
+    return found && found->listed_in == scheduler_of(pass)->planning_run ? found : NULL;
+}
+
+/* Lets a device that works in host memory ask for weights in a form of its own. So that the host
+ * holds them once, the device is told the form that a larger variant has, and a copy that is pinned
+ * for streaming is read as it is. */
 static gantry_status choose_form(planner *pass, item *reader)
 {
     const gantry_value *value = reader->value;
@@ -238,6 +246,11 @@ static gantry_status choose_form(planner *pass, item *reader)
         !table->choose_form || !table->prepare) {
         return GANTRY_OK;
     }
+    lodging wanted = {.source = item_of(value->inputs[1])->storage->value, .pool = target->pool};
+    const resident *held = find_in_plan(pass, &wanted);
+    if (held && held->block->pinner) {
+        return GANTRY_OK;
+    }
     work described;
     gantry_node node;
     operand_record records[MAX_NODE_INPUTS + 1];
@@ -245,6 +258,9 @@ static gantry_status choose_form(planner *pass, item *reader)
     work_describe(reader, 0, &described);
     work_to_node(&described, &node, records, inputs);
     preparation chosen = {.device = target, .weights = *inputs[1]};
+    wanted.prepared = &chosen;
+    held = find_in_plan(pass, &wanted);
+    records[1].abi.form = held ? held->prepared.weights.form : 0;
     chosen.weights.form = table->choose_form(target->context, &node, &chosen.bytes);
     chosen.bytes = smaller(chosen.bytes, TOO_MANY_BYTES);
     if (!chosen.weights.form) {

@@ -18,10 +18,10 @@ static int compare_preparations(const preparation *a, const preparation *b)
     const gantry_operand *x = &a->weights;
     const gantry_operand *y = &b->weights;
     int order = compare_addresses(a->device, b->device);
-    order = order ? order : memcmp(&x->form, &y->form, sizeof x->form);
     order = order ? order : memcmp(&x->offset, &y->offset, sizeof x->offset);
     order = order ? order : memcmp(x->shape, y->shape, sizeof x->shape);
-    return order ? order : memcmp(x->strides, y->strides, sizeof x->strides);
+    order = order ? order : memcmp(x->strides, y->strides, sizeof x->strides);
+    return order || !x->form || !y->form ? order : memcmp(&x->form, &y->form, sizeof x->form);
 }
 
 static preparation preparation_of(const lodging *wanted)
@@ -43,8 +43,8 @@ static int compare_keys(const void *left, const void *right)
     order = order ? order
                   : (a->tensor->bytes > b->tensor->bytes) - (a->tensor->bytes < b->tensor->bytes);
     order = order ? order : compare_addresses(a->pool, b->pool);
-    order = order ? order : compare_preparations(&a->prepared, &b->prepared);
-    return order ? order : a->packed - b->packed;
+    order = order ? order : a->packed - b->packed;
+    return order ? order : compare_preparations(&a->prepared, &b->prepared);
 }
 
 resident *resident_find(const gantry_scheduler *scheduler, const lodging *wanted)

@@ -52,7 +52,7 @@ typedef struct lodging {
     const preparation *prepared; /* or NULL */
 } lodging;
 
-/* A state is found wherever it is. */
+/* A state is found wherever it is. A preparation whose form is 0 finds one in any form. */
 resident *resident_find(const gantry_scheduler *scheduler, const lodging *wanted);
 
 /* The memory that it would take; 0 for a constant that is used where it lies. */

@@ -379,7 +379,9 @@ typedef struct gantry_plugin {
     /* Both or neither, for a device that works in host memory and would rearrange weights once.
      * `choose_form` is asked about a MATMUL or CONVOLUTION whose second input is a dense constant,
      * alongside other calls. It gives 0 to read that as it is, or else a number of its own and the
-     * bytes needed. Nodes with equal forms of equal views share what `prepare` writes. */
+     * bytes needed. Nodes with equal forms of equal views share what `prepare` writes. If the plan
+     * already holds the view in a form, the operand's `form` is that one. A node that is not asked
+     * about gets its weights as they are. */
     uint64_t (*choose_form)(void *device, const gantry_node *node, uint64_t *bytes);
     void (*prepare)(void *device, const gantry_operand *weights, const void *first_element,
                     void *prepared);

@@ -30,7 +30,8 @@ static int64_t find_column_step(const gantry_group *group, uint32_t nodes)
     for (int i = group->prologue_count; i < group->node_count; i++) {
         const gantry_node *node = group->nodes[i];
         if (nodes >> i & 1 && node->op == GANTRY_OP_MATMUL && !node->inputs[1]->layout &&
-            node->output->shape[node->output->rank - 2] > CPU_STRIP_ROWS) {
+            (node->inputs[1]->form ||
+             node->output->shape[node->output->rank - 2] > CPU_STRIP_ROWS)) {
             step = CPU_PANEL_COLUMNS;
         }
     }

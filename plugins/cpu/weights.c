@@ -44,12 +44,14 @@ int64_t cpu_form_bytes(const cpu_kernels *kernels, const gantry_operand *weights
            (int64_t)sizeof(float);
 }
 
-/* Few rows read weights as quickly where they lie, and 16-bit ones would double in size. */
+/* Few rows read weights as quickly where they lie, so they take panels only if those exist. 16-bit
+ * weights would double in size. */
 static bool suits_panels(const gantry_node *matmul)
 {
     const gantry_operand *weights = matmul->inputs[1];
     return weights->rank == 2 && weights->dtype == GANTRY_F32 &&
-           cpu_product_dtype(matmul) == GANTRY_F32 && matmul->output->shape[0] > CPU_STRIP_ROWS &&
+           cpu_product_dtype(matmul) == GANTRY_F32 &&
+           (matmul->output->shape[0] > CPU_STRIP_ROWS || weights->form) &&
            weights->sizes[0] == GANTRY_FIXED && weights->sizes[1] == GANTRY_FIXED &&
            weights->shape[1] > 0 && weights->strides[0] != 0 && weights->strides[1] != 0;
 }

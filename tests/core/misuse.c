@@ -119,7 +119,7 @@ START_TEST(planning_fails_and_the_scheduler_goes_on)
     x = gantry_iota(graphs[1], GANTRY_F32, INT64_C(1) << 44);
     gantry_output(graphs[1], "y", gantry_reduce(graphs[1], GANTRY_REDUCE_SUM, x, 1, false));
     ck_assert_fails(gantry_plan_create(scheduler, graphs[1], &plan), GANTRY_ERROR_MEMORY,
-                    "bytes of memory on host");
+                    _i ? "bytes of memory on mock:0" : "bytes of memory on host");
 
     x = gantry_state(graphs[2], "s", GANTRY_F64, SHAPE(INT64_C(1) << 48));
     gantry_output(graphs[2], "y", gantry_slice(graphs[2], x, 0, 0, 1, 1));

@@ -48,6 +48,15 @@ START_TEST(weights_beyond_the_budget_are_streamed_only_where_the_batch_pays)
 }
 END_TEST
 
+START_TEST(all_variants_share_one_copy_of_rearranged_weights)
+{
+    gantry_graph *graph = chain_graph(2);
+    gantry_plan *plan = new_plan(SETTINGS("GANTRY_BACKENDS=cpu"), graph);
+    ck_assert_uint_eq(memory_on(plan, "host")->constant_bytes / MATRIX_BYTES, 2);
+    gantry_release(plan);
+}
+END_TEST
+
 START_TEST(state_that_is_read_together_lives_together)
 {
     gantry_graph *graph = new_graph();
@@ -268,6 +277,7 @@ Suite *test_suite(void)
     TCase *tests = new_suite("offloading", &suite);
     tcase_add_loop_test(tests, weights_beyond_the_budget_are_streamed_only_where_the_batch_pays, 0,
                         3);
+    tcase_add_test(tests, all_variants_share_one_copy_of_rearranged_weights);
     tcase_add_test(tests, state_that_is_read_together_lives_together);
     tcase_add_test(tests, one_gpu_through_two_apis_has_one_budget);
     tcase_add_loop_test(tests, a_gather_leaves_its_table_where_it_is, 0, 2);

@@ -42,8 +42,10 @@ static const struct {
     {FOLDER, "config.json", BYTES(""), BYTES("["), "depth"},
     {FOLDER, "config.json", BYTES("["), BYTES("0,0,0,0,0,0,0,0,"), "limit"},
     {TOKENIZER, "a.json", BYTES(""), BYTES("{\"a\":"), "depth"},
-    {TOKENIZER, "a.json", BYTES("{\"model\": {\"vocab\": {\"a\": 4000000000000}}}"), BYTES(""),
-     "limit"},
+    {TOKENIZER, "a.json",
+     BYTES("{\"pre_tokenizer\": {\"type\": \"ByteLevel\", \"add_prefix_space\": false}, "
+           "\"model\": {\"vocab\": {\"a\": 4000000000000}}}"),
+     BYTES(""), "limit"},
     {TOKENIZER, "a.model", BYTES("\x0a\xff\xff\xff\xff\x07"), BYTES("a"), ""},
     {ONNX, "a.onnx", BYTES("\x08\x08\x3a\xff\xff\xff\xff\x07"), BYTES("a"), ""},
     {ARRAY, "a.npy", BYTES("\x93NUMPY\2\0\xff\xff\xff\x7f"), BYTES(" "), ""},
@@ -64,7 +66,7 @@ static void limit_process(void)
     char pages[32] = "";
     FILE *file = fopen("/proc/self/statm", "r");
     ck_assert(file && fgets(pages, sizeof pages, file) && fclose(file) == 0);
-    rlim_t space = strtoull(pages, NULL, 10) * (rlim_t)getpagesize() + SPARE_BYTES;
+    rlim_t space = strtoul(pages, NULL, 10) * (rlim_t)getpagesize() + SPARE_BYTES;
     set_limit(RLIMIT_AS, space);
     set_limit(RLIMIT_CPU, 1);
 }
@@ -132,7 +134,7 @@ START_TEST(so_is_an_onnx_model_of_nested_graphs)
     }
     FILE *file = fopen(test_path("a.onnx"), "w");
     ck_assert(file && fwrite(start, (size_t)(end - start), 1, file) == 1 && fclose(file) == 0);
-    assert_refused(ONNX, test_path("a.onnx"), "limit");
+    assert_refused(ONNX, test_path("a.onnx"), "64 deep");
 }
 END_TEST
 

@@ -7,7 +7,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #define COUNT(list) (int)(sizeof(list) / sizeof *(list))
@@ -300,24 +299,20 @@ static bool maps_the_compiler(void)
     return found;
 }
 
-/* A child process fills the cache. */
+/* The command fills the cache. */
 START_TEST(cached_kernels_need_no_compiler)
 {
     setenv("GANTRY_CACHE_DIR", test_path("cache"), 1);
-    int status = 0;
-    pid_t child = check_fork();
-    if (child > 0) {
-        ck_assert_int_eq(waitpid(child, &status, 0), child);
-        ck_assert_int_eq(status, 0);
-    }
+    setenv("DEVICE", lavapipe, 1);
+    setenv("GANTRY", BUILD_FOLDER "/gantry", 1);
+    ck_assert_int_eq(system("\"$GANTRY\" conform $DEVICE --filter iota/i32"), 0);
     gantry_runtime *runtime = NULL;
     ck_assert_ok(create_runtime(NULL, &runtime));
     run_conformance(runtime, lavapipe, "iota/i32", expect_pass);
-    gantry_release(runtime);
-    if (child == 0) {
-        _exit(!maps_the_compiler());
-    }
     ck_assert(!maps_the_compiler());
+    run_conformance(runtime, lavapipe, "iota/f32", expect_pass);
+    ck_assert(maps_the_compiler());
+    gantry_release(runtime);
 }
 END_TEST
 

@@ -4,12 +4,16 @@
 #include <math.h>
 #include <stdio.h>
 
-/* Rows of unlike magnitudes, and in odd rounds a run of zeros, as a quantizer must expect. */
+/* Rows of unlike magnitudes that end in equal values, and in odd rounds a run of zeros, as a
+ * quantizer must expect. */
 static array *activations(twin *t, int64_t rows, int64_t columns)
 {
     array *x = twin_input(t, GANTRY_F32, SHAPE(rows, columns));
     for (int64_t i = 0; i < x->count; i++) {
         bool zero = t->round % 2 && i < 256 && i < x->count / 2;
+        if (columns > 64 && i % columns >= columns - 32) {
+            x->cells[i].real = i / columns % 2 ? 0.75 : -0.75;
+        }
         x->cells[i].real *= zero ? 0 : (double)(1 << i / columns * 3 % 10) / 8;
     }
     return x;

@@ -105,8 +105,10 @@ array *twin_indices(twin *t, gantry_dtype dtype, shape extents, int64_t limit)
 static void fill_block(twin *t, gantry_dtype format, uint8_t *block, double scale)
 {
     size_t bytes = gantry_dtype_describe(format)->block_bytes;
+    /* Some blocks have only the least or the largest quants, which try narrow sums. */
+    uint64_t kind = next_random(&t->data) % 16;
     for (size_t i = 0; i < bytes; i++) {
-        block[i] = (uint8_t)next_random(&t->data);
+        block[i] = (uint8_t)(kind < 2 ? kind * UINT8_MAX : next_random(&t->data));
     }
     for (size_t i = 0; i < COUNT(block_factors); i++) {
         if (block_factors[i].format == format) {

@@ -35,6 +35,16 @@ REAL fmax(REAL a, REAL b)
     return a > b || b != b ? a : b;
 }
 
+/* lavapipe's roundEven() of f64 gets ties wrong on some processors. */
+REAL rint(REAL x)
+{
+    REAL size = abs(x);
+    REAL whole = floor(size);
+    bool is_odd = whole != REAL(2) * floor(whole * REAL(0.5));
+    whole += REAL(size - whole > REAL(0.5) || (size - whole == REAL(0.5) && is_odd));
+    return IS_NEGATIVE(x) ? -whole : whole;
+}
+
 /* x * 2^exponent, in two steps, so that each factor is a normal number. */
 REAL scale_by(REAL x, i32 exponent)
 {

@@ -119,7 +119,6 @@ layout(local_size_x = THREADS) in;
 #define prefetch_bytes(from, bytes)
 
 #define fabs abs
-#define rint roundEven
 #define rsqrt inversesqrt
 
 /* To the nearest even: packHalf2x16 may round either way. */
