@@ -18,7 +18,10 @@ pkgconfig_DATA =
 TESTS =
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST = LICENSE README.md docs scripts
+EXTRA_DIST = LICENSE README.md docs scripts examples/binding.py
+
+dist-hook:
+	find $(distdir) -name __pycache__ -prune -exec rm -r {} +
 
 include core/Makefile.am
 include plugins/cpu/Makefile.am

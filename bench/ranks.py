@@ -22,7 +22,11 @@ def gantry(build: Path, servers: int, settings: dict[str, str], *words: object) 
         command.append(build / "gantry-serve")
     environment = {**os.environ, "GANTRY_BACKENDS": "-cuda,-opencl,-vulkan", **settings}
     done = subprocess.run(
-        [str(word) for word in command], env=environment, capture_output=True, text=True
+        [str(word) for word in command],
+        env=environment,
+        capture_output=True,
+        text=True,
+        check=False,
     )
     if done.returncode != 0:
         sys.exit(f"gantry {words[0]} failed:\n{done.stderr[-2000:]}")

@@ -9,7 +9,8 @@
 #include <unistd.h>
 
 #define DEFAULT_EXTENT 128
-#define OUT_OF_MEMORY() gantry_fail(GANTRY_ERROR_MEMORY, "out of memory for the inputs")
+#define OUT_OF_MEMORY()                                                                            \
+    (gantry_fail(GANTRY_ERROR_MEMORY, "out of memory for the inputs"), GANTRY_ERROR_MEMORY)
 
 gantry_status choose_model_kind(const invocation *call, bool has_language_options, bool *is_onnx)
 {
@@ -56,8 +57,10 @@ static gantry_status read_input(const gantry_onnx_info *info, const char *text,
         return gantry_fail(WRONG_USAGE, "--input is '%s'; it must be NAME=FILE", text);
     }
     input->name = equals != NULL ? strndup(text, (size_t)(equals - text)) : strdup(only);
-    return input->name != NULL ? gantry_npy_read(equals != NULL ? equals + 1 : text, &input->tensor)
-                               : OUT_OF_MEMORY();
+    if (input->name == NULL) {
+        return OUT_OF_MEMORY();
+    }
+    return gantry_npy_read(equals != NULL ? equals + 1 : text, &input->tensor);
 }
 
 static gantry_status check_dimension(const gantry_onnx_info *info, const char *text)
@@ -147,7 +150,7 @@ static gantry_status make_up_input(onnx_job *job, const gantry_onnx_input_info *
     } else {
         free(data);
     }
-    return status;
+    return status; /* NOLINT(clang-analyzer-unix.Malloc): the tensor frees the data */
 }
 
 static gantry_status find_inputs(onnx_job *job, int64_t batch)

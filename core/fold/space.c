@@ -223,7 +223,7 @@ typedef struct limits {
 /* Multiplies each length as far as its bound and the limits allow, from the innermost axis out. */
 static void grow(const space *self, extents lengths, const extents bounds, limits limit)
 {
-    for (int axis = (int)least(self->rank, GANTRY_MAX_RANK) - 1; axis >= 0; axis--) {
+    for (int axis = self->rank - 1; axis >= 0 && axis < GANTRY_MAX_RANK; axis--) {
         uint32_t others = ~(1U << axis);
         int64_t room = limit.elements / space_product(self, lengths, others);
         if (!(space_run(self) >> axis & 1)) {

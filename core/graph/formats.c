@@ -37,7 +37,7 @@ static inline void add_fifth_bits(const uint8_t *restrict bytes, uint8_t *restri
         uint32_t four;
         memcpy(&four, quants + 4 * quad, sizeof four);
         /* The product has a copy of the nibble at every seventh bit. */
-        four |= (bytes[quad / 2] >> quad % 2 * 4 & 15U) * 0x02040810U & 0x10101010U;
+        four |= ((uint32_t)bytes[quad / 2] >> quad % 2 * 4 & 15U) * 0x02040810U & 0x10101010U;
         memcpy(quants + 4 * quad, &four, sizeof four);
     }
 }

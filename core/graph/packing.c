@@ -139,12 +139,15 @@ static void evaluate_run(const gantry_layout *layout, const quant_run *restrict 
 {
     enum { STEP = 16 }; /* divides every group */
     static const uint32_t levels[] = {GANTRY_LEVELS};
-    uint8_t looked_up[RUN_COLUMNS];
-    const uint8_t *quants = layout->has_levels ? looked_up : run->quants;
-    for (size_t i = 0; layout->has_levels && i < columns; i++) {
-        looked_up[i] = ((const uint8_t *)levels)[run->quants[i]];
-    }
     for (size_t column = 0; column < columns; column += STEP) {
+        uint8_t looked_up[STEP];
+        const uint8_t *quants = run->quants + column;
+        if (layout->has_levels) {
+            for (size_t i = 0; i < STEP; i++) {
+                looked_up[i] = ((const uint8_t *)levels)[quants[i]];
+            }
+            quants = looked_up;
+        }
         size_t block = column / (size_t)layout->block_columns;
         size_t group = column / (size_t)layout->group_columns;
         float scale = gantry_f16_to_f32(run->block_scales[block]);
@@ -157,7 +160,7 @@ static void evaluate_run(const gantry_layout *layout, const quant_run *restrict 
             minimum *= layout->has_minimums ? (float)run->group_minimums[group] : 0;
         }
         for (size_t i = 0; i < STEP; i++) {
-            values[column + i] = scale * (float)(quants[column + i] - layout->zero) - minimum;
+            values[column + i] = scale * (float)(quants[i] - layout->zero) - minimum;
         }
     }
 }

@@ -6,7 +6,7 @@
 #include <string.h>
 
 typedef enum tactic_kind {
-    IN_ORDER, /* the first lane that can hold it, exactly as a stated priority asks */
+    IN_ORDER, /* the first lane that can hold it, as a stated priority asks */
     FILLING,  /* the same from some lane on, but in long stretches */
     CHEAPEST,
     EARLIEST,
@@ -28,8 +28,8 @@ typedef struct walk {
     model run;
     size_t previous;
     bool has_spilled;
-    bool is_in_preferred_layer; /* the latest op with weights went where it was preferred */
-    double progress;            /* of the graph's work, from 0 to 1 */
+    bool keeps_layer; /* the ops that follow the latest one with weights stay with it */
+    double progress;  /* of the graph's work, from 0 to 1 */
     double total_work;
     double speeds[MOST_LANES]; /* shares of 1 */
 } walk;
@@ -78,7 +78,7 @@ static double score_in_order(const walk *state, const item *task, size_t index, 
 {
     bool follows =
         !reads_large(task, OP_CONSTANT) && ((state->has_spilled && !reads_large(task, OP_STATE)) ||
-                                            (state->is_in_preferred_layer && offer->holds));
+                                            (state->keeps_layer && offer->holds));
     if (follows && index == state->previous) {
         return -2;
     }
@@ -164,6 +164,14 @@ static int choose_lane(walk *state, size_t position)
     return best;
 }
 
+/* Whether an op left the first lane for its weights. Were the ops between such layers to go back,
+ * each would cost two transfers. */
+static bool is_displaced(walk *state, const item *task, int chosen)
+{
+    return chosen > 0 && task->value->op != GANTRY_OP_GATHER &&
+           !model_quote(&state->run, task, 0).holds;
+}
+
 static const char *explain(walk *state, const item *task, int chosen)
 {
     const planner *pass = state->pass;
@@ -241,10 +249,11 @@ static proposal propose(const planner *pass, tactic how, bool explains)
             how.kind == STAGED ? least_seconds(pass, task) / fmax(state.total_work, 1e-12) / 2 : 0;
         state.progress += half_step;
         int chosen = required_lane(pass, task);
-        if (reads_large(task, OP_CONSTANT)) {
-            state.is_in_preferred_layer = chosen != NOWHERE && !task->pin;
-        }
+        bool is_preferred = chosen != NOWHERE;
         chosen = chosen == NOWHERE ? choose_lane(&state, i) : chosen;
+        if (reads_large(task, OP_CONSTANT)) {
+            state.keeps_layer = !task->pin && (is_preferred || is_displaced(&state, task, chosen));
+        }
         task->reason = explains ? explain(&state, task, chosen) : NULL;
         state.previous = chosen == NOWHERE ? pass->body->lane_count - 1 : (size_t)chosen;
         model_commit(&state.run, task, state.previous);

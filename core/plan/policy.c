@@ -160,12 +160,10 @@ gantry_status gantry_scheduler_shard(gantry_scheduler *scheduler, const gantry_v
 static gantry_status add_preference(gantry_scheduler *scheduler, const char *pattern,
                                     const char *name)
 {
-    static const char *const classes[] = {[GANTRY_CLASS_ELEMENTWISE] = "elementwise",
-                                          [GANTRY_CLASS_REDUCTION] = "reduction",
-                                          [GANTRY_CLASS_MEMORY] = "memory",
-                                          [GANTRY_CLASS_MATMUL] = "matmul",
-                                          [GANTRY_CLASS_ATTENTION] = "attention",
-                                          [GANTRY_CLASS_CONVOLUTION] = "convolution"};
+    static const char *const classes[] = {
+        [GANTRY_CLASS_ELEMENTWISE] = "elementwise", [GANTRY_CLASS_REDUCTION] = "reduction",
+        [GANTRY_CLASS_MEMORY] = "memory",           [GANTRY_CLASS_MATMUL] = "matmul",
+        [GANTRY_CLASS_ATTENTION] = "attention",     [GANTRY_CLASS_CONVOLUTION] = "convolution"};
     preference added = {.op_class = -1};
     TRY(selection_find(scheduler->client.runtime, name, &added.device));
     if (strncasecmp(pattern, CLASS_PREFIX, strlen(CLASS_PREFIX)) == 0) {

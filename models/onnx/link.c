@@ -183,7 +183,7 @@ static gantry_status link_nodes(linker *self, const scope *in)
     for (size_t i = 0; i < in->graph->n_node; i++) {
         TRY(onnx_within_node(in->graph->node[i], define_node(self, in, in->graph->node[i])));
     }
-    for (size_t i = 0; i < in->graph->n_node; i++, place = &(*place)->next) {
+    for (size_t i = 0; i < in->graph->n_node && *place != NULL; i++, place = &(*place)->next) {
         TRY(onnx_within_node(in->graph->node[i], link_inputs(self, in, *place)));
     }
     return GANTRY_OK;
@@ -247,7 +247,7 @@ static void keep_live_nodes(gantry_onnx *model)
     size_t first = count;
     pass_identities(model->outputs, model->info.output_count);
     for (size_t i = 0; i < model->info.output_count; i++) {
-        model->outputs[i]->uses++;
+        model->outputs[i]->uses++; /* NOLINT(clang-analyzer-core.NullDereference): all were found */
     }
     for (size_t i = count; i-- > 0;) {
         if (mark_inputs(model->nodes[i])) {

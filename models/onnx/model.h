@@ -28,8 +28,8 @@ enum {
 
 typedef struct onnx_op {
     const char *name;
-    int since; /* the first opset in which it has this meaning */
-    int least_inputs;
+    int16_t since; /* the first opset in which it has this meaning */
+    int16_t least_inputs;
     int most_inputs;
     lowering *lower;
     /* Those that it knows, a space apart. "mode=a|b" allows these values, the default first. */

@@ -252,8 +252,8 @@ static gantry_status choose_variant(gantry_onnx_session *self, size_t count,
 /* Only after a run, whose inputs may be the results of any older plan. */
 static void drop_oldest(gantry_onnx_session *self)
 {
-    variant **place = &self->newest;
-    for (size_t kept = 0; *place != NULL && kept < self->options.plans; kept++) {
+    variant **place = &self->newest->older;
+    for (size_t kept = 1; *place != NULL && kept < self->options.plans; kept++) {
         place = &(*place)->older;
     }
     drop_variants(place);

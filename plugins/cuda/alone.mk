@@ -12,7 +12,7 @@ sources := $(filter-out %/sources.c,$(wildcard $(top)/plugins/common/*.c $(top)/
 gantry-cuda.so: $(sources) cuda-kernels.c
 	$(CC) -std=c11 -pthread -shared -fPIC -fvisibility=hidden -Wl,--no-undefined -D_GNU_SOURCE \
 	    -I$(top) -idirafter $(CUDA_HOME)/include $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) -o $@ $^ \
-	    $(shell $(PKG_CONFIG) --cflags --libs gantry-plugin libxxhash) -ldl
+	    $(shell $(PKG_CONFIG) --cflags --libs gantry-plugin libxxhash) -ldl -lm
 
 cuda-kernels.c: $(kernels)
 	sh $(top)/plugins/common/embed.sh $@ $(top) $(kernels:$(top)/%=%)

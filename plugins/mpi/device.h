@@ -41,14 +41,15 @@ typedef struct remote_device {
 gantry_status remote_describe(remote_device *device);
 
 /* See gantry_plugin. */
-gantry_status remote_allocate(void *device, gantry_memory_kind kind, uint64_t bytes, void **buffer);
+gantry_status remote_allocate(void *context, gantry_memory_kind kind, uint64_t bytes,
+                              void **buffer);
 void remote_free(void *device, gantry_memory_kind kind, void *buffer);
-gantry_status remote_copy(void *device, const gantry_copy *copy, gantry_event *done);
-gantry_status remote_compile(void *device, const gantry_split *split, void **program);
-gantry_status remote_launch(void *device, void *program, const gantry_launch *launch,
+gantry_status remote_copy(void *context, const gantry_copy *copy, gantry_event *done);
+gantry_status remote_compile(void *context, const gantry_split *split, void **program);
+gantry_status remote_launch(void *context, void *program, const gantry_launch *launch,
                             gantry_event *done);
 void remote_release(void *device, void *program);
-gantry_status remote_wait(void *device, gantry_event event, uint64_t timeout_ns);
+gantry_status remote_wait(void *context, gantry_event event, uint64_t timeout_ns);
 
 /* One round trip, which returns the first failure of all that was sent. */
 gantry_status remote_report(remote_device *device);

@@ -7,7 +7,7 @@
 #define NAMED (-2) /* a graph's first named size */
 
 static const struct {
-    int rank;
+    int64_t rank;
     int64_t x[4];
     int64_t weights[4]; /* none for a pool */
     gantry_window window;
@@ -44,9 +44,9 @@ START_TEST(what_does_not_fit_is_refused)
     ck_assert_int_eq(gantry_size(graph, "n", 8, GANTRY_SIZE_RUN_TIME), NAMED);
     gantry_window window = refusals[_i].window;
     window.struct_size = sizeof window;
-    gantry_value *x = gantry_input(graph, "x", GANTRY_F32, refusals[_i].rank, refusals[_i].x);
+    gantry_value *x = gantry_input(graph, "x", GANTRY_F32, (int)refusals[_i].rank, refusals[_i].x);
     gantry_value *weights =
-        gantry_input(graph, "w", GANTRY_F32, refusals[_i].rank, refusals[_i].weights);
+        gantry_input(graph, "w", GANTRY_F32, (int)refusals[_i].rank, refusals[_i].weights);
     ck_assert_ptr_null(refusals[_i].weights[0] ? gantry_convolve(graph, x, weights, &window)
                                                : gantry_pool(graph, GANTRY_POOL_MAX, x, &window));
     ck_assert_fails(gantry_graph_status(graph), refusals[_i].status, refusals[_i].message);

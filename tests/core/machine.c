@@ -148,11 +148,13 @@ END_TEST
 
 START_TEST(the_probe_sees_the_affinity)
 {
-    cpu_set_t one;
-    CPU_ZERO(&one);
-    CPU_SET((size_t)sched_getcpu(), &one);
-    ck_assert_int_eq(sched_setaffinity(0, sizeof one, &one), 0);
     topology found = {0};
+    ck_assert_ok(topology_probe(&found));
+    /* All threads, since a sanitizer may have one of its own. */
+    hwloc_bitmap_singlify(found.allowed);
+    ck_assert_int_eq(hwloc_set_cpubind(found.machine, found.allowed, HWLOC_CPUBIND_PROCESS), 0);
+    topology_free(&found);
+    found = (topology){0};
     ck_assert_ok(topology_probe(&found));
     ck_assert_int_eq(found.default_threads, 1);
     topology_free(&found);

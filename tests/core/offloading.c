@@ -31,7 +31,7 @@ START_TEST(weights_beyond_the_budget_are_streamed_only_where_the_batch_pays)
     for (size_t rows = 1; rows <= MOST_ROWS; rows *= 2) {
         assert_runs_like_the_cpu(plan, graph, rows);
         ck_assert_uint_eq(bytes_moved_of(plan, "layer"), rows >= (_i == 2 ? 8 : 32) ? on_host : 0);
-        ck_assert(_i || rows >= 32 || plan_info(plan)->split_count == 2);
+        ck_assert(rows >= (_i == 2 ? 8 : 32) || plan_info(plan)->split_count == 2);
     }
 
     gantry_scheduler_options options = options_of(scheduler);

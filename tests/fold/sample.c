@@ -133,7 +133,7 @@ static void expect_values(const long double *x, int64_t count, long double *expe
     expected[GANTRY_FOLD_NAN_STD] = sqrtl(deviations / numbers);
     expected[GANTRY_FOLD_ANY_NAN] = numbers < count;
     expected[GANTRY_FOLD_ANY_INF] = expected[GANTRY_FOLD_INF_COUNT] > 0;
-    expected[GANTRY_FOLD_ALL_FINITE] = numbers == count && !expected[GANTRY_FOLD_INF_COUNT];
+    expected[GANTRY_FOLD_ALL_FINITE] = numbers == count && expected[GANTRY_FOLD_INF_COUNT] == 0;
 }
 
 static void check_value(const char *what, int64_t cell, long double actual, long double expected,

@@ -70,7 +70,8 @@ START_TEST(any_order_of_axes_and_bytes_gives_the_same)
     for (uint64_t seed = 5, round = 0; round < 60; round++) {
         const sample *values = random_sample(&seed, (gantry_dtype)random_below(&seed, 12));
         int rank = values->source.rank;
-        int64_t strides[GANTRY_MAX_RANK];
+        ck_assert_int_le(rank, GANTRY_MAX_RANK);
+        int64_t strides[GANTRY_MAX_RANK] = {0};
         for (int64_t i = 0, stride = 1, first = random_below(&seed, 5); i < rank; i++) {
             strides[(first + i) % rank] = stride;
             stride *= values->shape[(first + i) % rank];

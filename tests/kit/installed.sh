@@ -26,6 +26,12 @@ echo "The command generates tokens"
 gantry random-model tiny.gguf --shape tiny --type f32
 gantry generate tiny.gguf --tokens 1,2,3 -n 8 --json >on-cpu.json
 
+echo "A plugin that was built on the first ABI's headers conforms"
+mkdir frozen
+cc -shared -fPIC -I"$source/tests/kit/abi" plugin/blas.c -o frozen/gantry-blas.so \
+    $($pkg_config --cflags --libs blas)
+GANTRY_PLUGIN_PATH="$work/frozen" gantry conform blas:0 | grep -E '[1-9][0-9]* passed, 0 failed'
+
 echo "A plugin builds, is listed, conforms, and gets work"
 make -s -B -C plugin CFLAGS="-O2 $strict" PLUGINDIR="$work/plugins" install
 export GANTRY_PLUGIN_PATH="$work/plugins"

@@ -209,8 +209,8 @@ START_TEST(a_megabyte_of_marks_is_put_in_order)
 {
     size_t size = 1 << 20;
     char *text = malloc(size);
-    for (size_t at = 0; at < size; at += 4) {
-        memcpy(text + at, "\u0301\u0323", 4);
+    for (size_t at = 0; at < size; at++) {
+        text[at] = "\u0301\u0323"[at % 4];
     }
     int32_t *tokens = NULL;
     size_t count = 0;

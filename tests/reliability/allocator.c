@@ -54,7 +54,7 @@ EARLY static bool fails(void *caller)
     EARLY GANTRY_API type name parameters                                                          \
     {                                                                                              \
         static __typeof__(name) *real;                                                             \
-        real = real ? real : dlsym(RTLD_NEXT, #name);                                              \
+        real = real ? real : (__typeof__(real))dlsym(RTLD_NEXT, #name);                            \
         return fails(__builtin_return_address(0)) ? failure : real arguments;                      \
     }
 

@@ -11,11 +11,12 @@
 /* Drivers fill their caches in the first turns. */
 enum { WARM_TURNS = 2, SECONDS_A_TURN = 300 };
 
-/* PoCL and LLVM never free their compilers. Leaks that grow still show in the heap's size. */
+/* PoCL and LLVM never free their compilers, nor the loader its records of what stays mapped. Leaks
+ * that grow still show in the heap's size. */
 GANTRY_API const char *__lsan_default_suppressions(void);
 const char *__lsan_default_suppressions(void)
 {
-    return "leak:libpocl\nleak:libLLVM\n";
+    return "leak:libpocl\nleak:libLLVM\nleak:ld-linux\n";
 }
 
 typedef struct request {
@@ -45,8 +46,9 @@ static void linger(void)
     usleep(50000);
 }
 
-/* This process never loads the library, so each child starts as a new program would. */
-static bool take_turn_in_child(const request *wanted, const char *trial, long turn)
+/* This process never loads the library, so each child starts as a new program would. Returns
+ * how the child ended. */
+static int take_turn_in_child(const request *wanted, const char *trial, long turn)
 {
     fflush(stdout);
     int status = -1;
@@ -55,13 +57,15 @@ static bool take_turn_in_child(const request *wanted, const char *trial, long tu
         if (strncmp(trial, "exit", 4) == 0) {
             atexit(linger);
         }
-        exit(!take_turn(wanted, trial, turn));
+        exit(take_turn(wanted, trial, turn)   ? 0
+             : strcmp(trial, "presence") == 0 ? ABSENT_STATUS
+                                              : 1);
     }
     waitpid(child, &status, 0);
     if (WIFSIGNALED(status)) {
         printf(": turn %ld: %s", turn, strsignal(WTERMSIG(status)));
     }
-    return status == 0;
+    return status;
 }
 
 static bool repeat_in_processes(const request *wanted, long turns)
@@ -69,7 +73,7 @@ static bool repeat_in_processes(const request *wanted, long turns)
     const char *trial = strcmp(wanted->trial, "processes") == 0 ? "cycles" : wanted->trial;
     long failed = 0;
     for (long turn = 0; turn < turns; turn++) {
-        failed += !take_turn_in_child(wanted, trial, turn);
+        failed += take_turn_in_child(wanted, trial, turn) != 0;
     }
     printf(", %ld failed", failed);
     return !failed;
@@ -109,7 +113,7 @@ int main(int count, char **arguments)
     }
     request wanted = {arguments[1], arguments[2], arguments[3]};
     printf("%s on %s, %ld turns", wanted.trial, wanted.device, turns);
-    if (!take_turn_in_child(&wanted, "presence", 0)) {
+    if (take_turn_in_child(&wanted, "presence", 0) == W_EXITCODE(ABSENT_STATUS, 0)) {
         printf("\n");
         return ABSENT_STATUS;
     }

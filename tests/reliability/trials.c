@@ -331,7 +331,7 @@ static gantry_status allocations(trial *self)
         self->job.setting = "GANTRY_CACHE_DIR=/dev/null";
         return job_do(&self->job, self->device);
     }
-    long nth = self->turn ? 1 + self->turn * STRIDE % total : LONG_MAX;
+    long nth = self->turn && total ? 1 + self->turn * STRIDE % total : LONG_MAX;
     fail_allocation(nth);
     gantry_status status = job_do(&self->job, self->device);
     status = status ? status : gantry_plan_start(self->job.handles[PLAN]);

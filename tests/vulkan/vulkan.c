@@ -305,7 +305,8 @@ START_TEST(cached_kernels_need_no_compiler)
     setenv("GANTRY_CACHE_DIR", test_path("cache"), 1);
     setenv("DEVICE", lavapipe, 1);
     setenv("GANTRY", BUILD_FOLDER "/gantry", 1);
-    ck_assert_int_eq(system("\"$GANTRY\" conform $DEVICE --filter iota/i32"), 0);
+    ck_assert_int_eq(system("VK_INSTANCE_LAYERS= \"$GANTRY\" conform $DEVICE --filter iota/i32"),
+                     0);
     gantry_runtime *runtime = NULL;
     ck_assert_ok(create_runtime(NULL, &runtime));
     run_conformance(runtime, lavapipe, "iota/i32", expect_pass);

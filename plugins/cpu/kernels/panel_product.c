@@ -175,7 +175,7 @@ INLINE void take_term(const cpu_sweep *sweep, const float *x, const float *weigh
                 load_some(x + r * sweep->window_step + v * LANES, vectors > 1 ? LANES : columns, 0);
             floats total = totals[r][v];
             totals[r][v] = kind == KEEP_LARGEST
-                               ? choose(value == value, larger(value, total), value)
+                               ? choose(value <= INFINITY, larger(value, total), value)
                                : total + value * weight;
         }
     }
@@ -194,7 +194,7 @@ INLINE void sweep_strip(const cpu_sweep *sweep, int64_t row, int64_t column, swe
     /* Only the last line of a window is new to the cache. */
     int64_t newest =
         row * sweep->window_step + column + (counts[0] - 1) * steps[0] + (counts[1] - 1) * steps[1];
-    for (int64_t at = 0; at < rows * sweep->window_step && at < rows * SWEEP_STRIDE * steps[2];
+    for (int64_t at = 0; at < rows * sweep->window_step && at < steps[2] * SWEEP_STRIDE * rows;
          at += steps[2]) {
         UNROLL
         for (int64_t v = 0; v < (int64_t)vectors * LANES; v += LINE_FLOATS) {
