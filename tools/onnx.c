@@ -10,7 +10,8 @@
 
 #define DEFAULT_EXTENT 128
 #define OUT_OF_MEMORY()                                                                            \
-    (gantry_fail(GANTRY_ERROR_MEMORY, "out of memory for the inputs"), GANTRY_ERROR_MEMORY)
+    (gantry_fail(GANTRY_ERROR_MEMORY, "out of memory for the inputs"),                             \
+     (gantry_status)GANTRY_ERROR_MEMORY)
 
 gantry_status choose_model_kind(const invocation *call, bool has_language_options, bool *is_onnx)
 {

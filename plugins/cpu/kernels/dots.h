@@ -1,7 +1,7 @@
 /* The part of int8 products that differs by instruction set.
  *
  * In each lane, start_dot, add_dot and finish_dot sum the products of a group's weights, less their
- * zero, with signed activations, four at a time. `offset` is what offset_of() gives. */
+ * zero or centre, with signed activations, four at a time. `offset` is what offset_of() gives. */
 #ifndef CPU_DOTS_H
 #define CPU_DOTS_H
 
@@ -33,10 +33,15 @@ INLINE int32_t offset_of(const gantry_layout *layout, const cpu_unit *unit, int 
                                : 0;
 }
 
-/* As signed bytes, less their zero of 128. */
-INLINE words centre_bytes(words weights)
+/* What add_dot takes for quants. Some take 8-bit ones as signed bytes, less their zero of 128. */
+INLINE words as_weights(const gantry_layout *layout, words quants)
 {
-    return weights ^ 0x80808080U;
+#if defined(CPU_AVX2) || defined(CPU_NEON)
+    return quant_bits(layout) == 8 ? quants ^ 0x80808080U : quants;
+#else
+    (void)layout;
+    return quants;
+#endif
 }
 
 #if defined(CPU_AVX512) || defined(CPU_NEON)
@@ -67,7 +72,7 @@ INLINE integers start_dot(const gantry_layout *layout, int32_t offset)
 INLINE integers add_dot(const gantry_layout *layout, integers sums, words weights,
                         words activations)
 {
-    weights = quant_bits(layout) < 8 ? weights : centre_bytes(weights);
+    (void)layout;
     return vdotq_s32(sums, (int8x16_t)weights, (int8x16_t)activations);
 }
 #endif
@@ -93,7 +98,7 @@ INLINE integers add_pairs(integers pairs)
     return (integers)_mm256_madd_epi16((__m256i)pairs, _mm256_set1_epi16(1));
 }
 
-/* 16 bits do not hold even two products of 8-bit weights: those are centred first, and hand their
+/* 16 bits do not hold even two products of 8-bit weights: those hand their
  * signs to the activations. */
 INLINE integers add_dot(const gantry_layout *layout, integers sums, words weights,
                         words activations)
@@ -102,7 +107,7 @@ INLINE integers add_dot(const gantry_layout *layout, integers sums, words weight
     if (quant_bits(layout) < 8) {
         sums = (integers)_mm256_add_epi16((__m256i)sums, _mm256_maddubs_epi16((__m256i)weights, a));
     } else {
-        __m256i w = (__m256i)centre_bytes(weights);
+        __m256i w = (__m256i)weights;
         sums +=
             add_pairs((integers)_mm256_maddubs_epi16(_mm256_abs_epi8(w), _mm256_sign_epi8(a, w)));
     }
@@ -113,10 +118,7 @@ INLINE integers add_dot(const gantry_layout *layout, integers sums, words weight
 
 INLINE integers finish_dot(const gantry_layout *layout, integers sums, int32_t offset)
 {
-    if (centre_of(layout)) {
-        return add_pairs(sums) - (layout->zero ? (integers){0} : add_pairs((integers){0} + offset));
-    }
-    return quant_bits(layout) < 8 ? add_pairs(sums) + offset : sums;
+    return quant_bits(layout) < 8 ? add_pairs(sums) + (centre_of(layout) ? 0 : offset) : sums;
 }
 
 #else

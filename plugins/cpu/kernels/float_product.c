@@ -129,12 +129,17 @@ INLINE void multiply_strip(block *part, int64_t row, cpu_view right, int vectors
         if (k % LOOKAHEAD_DEPTH == 0) {
             look_ahead(&next);
         }
+        floats weights[PANEL_VECTORS];
         UNROLL
         for (int64_t v = 0; v < vectors; v++) {
-            floats weights = load_as_floats(cpu_view_at(&right, k, v * LANES), right.dtype);
+            weights[v] = load_as_floats(cpu_view_at(&right, k, v * LANES), right.dtype);
+        }
+        /* Row by row, so that only one element of the left takes a register at a time. */
+        UNROLL
+        for (int r = 0; r < rows; r++) {
             UNROLL
-            for (int r = 0; r < rows; r++) {
-                totals[r][v] += weights * left[r * product->left_stride + k];
+            for (int64_t v = 0; v < vectors; v++) {
+                totals[r][v] += weights[v] * left[r * product->left_stride + k];
             }
         }
     }

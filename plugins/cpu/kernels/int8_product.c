@@ -66,7 +66,8 @@ INLINE void fill_panel(const gantry_layout *layout, const strip *job)
         for (int v = 0; v < VECTORS; v++) {
             UNROLL
             for (int quad = 0; quad < UNIT_QUADS; quad++) {
-                out->quads[quad][v] = read_quad(layout, &job->planes, job->weights[v], unit, quad);
+                out->quads[quad][v] = as_weights(
+                    layout, read_quad(layout, &job->planes, job->weights[v], unit, quad));
             }
             UNROLL
             for (int group = 0; group < GANTRY_UNIT_COLUMNS / layout->group_columns; group++) {
@@ -99,7 +100,8 @@ INLINE void add_group(const gantry_layout *layout, const strip *job, source from
         for (int v = 0; v < VECTORS; v++) {
             weights[v] = from == FROM_PANEL
                              ? job->panel[unit - job->start].quads[quad][v]
-                             : read_quad(layout, &job->planes, job->weights[v], unit, quad);
+                             : as_weights(layout, read_quad(layout, &job->planes, job->weights[v],
+                                                            unit, quad));
         }
         UNROLL
         for (int i = 0; i < rows * VECTORS; i++) {
@@ -123,6 +125,12 @@ INLINE void add_group(const gantry_layout *layout, const strip *job, source from
         }
         if (layout->has_minimums) {
             floats minimum = factor_of(layout, job, from, unit, group, v, true);
+            /* The dots lack the centre. By blocks, scales and minimums have factors to come. */
+            if (centre_of(layout) && from == BY_BLOCKS) {
+                totals[row][v] += scale * (float)centre_of(layout) * left[row].groups[group].sum;
+            } else if (centre_of(layout)) {
+                minimum -= scale * (float)centre_of(layout);
+            }
             minimums[row][v] -= minimum * left[row].groups[group].sum;
         }
     }
