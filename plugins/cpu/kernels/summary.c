@@ -10,8 +10,8 @@ typedef int64_t longs __attribute__((vector_size(LANES * 4)));
 typedef uint64_t patterns __attribute__((vector_size(LANES * 4)));
 typedef float half_floats __attribute__((vector_size(LANES * 2)));
 
-/* A strip is as many vectors as keep all fields of a pass in registers. */
-enum { WIDTH = LANES / 2, STRIP = REGISTERS / 8 };
+enum { WIDTH = LANES / 2, WIDEST_STRIP = LANES == 16 ? 4 : 8 };
+_Static_assert(CPU_SUMMARY_STEP % (WIDEST_STRIP * WIDTH) == 0, "a step is whole strips");
 
 #define FIELD(name) GANTRY_STATISTIC_##name
 #define CENTRED (STATISTIC(DEVIATIONS) | 1U << CPU_FIELD_CENTRE | 1U << CPU_FIELD_RESIDUE)
@@ -184,18 +184,29 @@ INLINE void finish_vector(doubles *fields, int64_t rows, gantry_dtype dtype, uin
     }
 }
 
-#define EACH_VECTOR UNROLL for (int64_t i = 0; i < STRIP; i++)
+/* A strip is as many vectors as keep all fields of a pass in registers. */
+INLINE int64_t strip_of(uint32_t pass)
+{
+    return pass == PASS_SUM ? WIDEST_STRIP : REGISTERS / 8;
+}
+
+#define EACH_VECTOR UNROLL for (int64_t i = 0; i < vectors; i++)
 #define EACH_FIELD UNROLL for (int field = 0; field < CPU_FIELDS; field++) if (pass >> field & 1)
 
 INLINE void add_strip(const cpu_lanes *lanes, const cpu_block *block, int64_t column,
                       gantry_dtype dtype, uint32_t pass)
 {
+    const int64_t vectors = strip_of(pass);
     const int64_t size = dtype == GANTRY_F64 ? 8 : 4;
     const char *x = (const char *)block->values.data + column * size;
     int64_t next_size = cpu_dtype_size(block->next.dtype);
-    uintptr_t next = (uintptr_t)block->next.data + (uintptr_t)(column * next_size);
-    doubles fields[STRIP][CPU_FIELDS];
-    doubles positions[STRIP];
+    /* Where rows adjoin, the strips fetch them in the order of their addresses, which is faster. */
+    bool adjoin = block->next.row_stride == block->columns;
+    int64_t next_step = (adjoin ? strip_of(pass) * WIDTH : block->next.row_stride) * next_size;
+    uintptr_t next =
+        (uintptr_t)block->next.data + (uintptr_t)(column * (adjoin ? block->rows : 1) * next_size);
+    doubles fields[WIDEST_STRIP][CPU_FIELDS];
+    doubles positions[WIDEST_STRIP];
     EACH_VECTOR
     {
         int64_t lane = column + i * WIDTH;
@@ -211,14 +222,14 @@ INLINE void add_strip(const cpu_lanes *lanes, const cpu_block *block, int64_t co
         EACH_VECTOR
         {
             if (i * WIDTH * size % CPU_CACHE_LINE == 0) {
-                prefetch(next + (uintptr_t)(i * WIDTH * next_size));
+                prefetch_far(next + (uintptr_t)(i * WIDTH * next_size));
             }
             add_vector(fields[i], load_doubles(x + i * WIDTH * size, dtype), positions[i], dtype,
                        pass);
             positions[i] += (double)block->position_step;
         }
         x += block->values.row_stride * size;
-        next += (uintptr_t)(block->next.row_stride * next_size);
+        next += (uintptr_t)next_step;
     }
     EACH_VECTOR
     {
@@ -232,7 +243,7 @@ INLINE void add_strip(const cpu_lanes *lanes, const cpu_block *block, int64_t co
 
 INLINE void run_pass(const cpu_lanes *lanes, const cpu_block *block, uint32_t pass)
 {
-    for (int64_t column = 0; column < block->columns; column += (int64_t)STRIP * WIDTH) {
+    for (int64_t column = 0; column < block->columns; column += strip_of(pass) * WIDTH) {
         if (block->values.dtype == GANTRY_F32) {
             add_strip(lanes, block, column, GANTRY_F32, pass);
         } else {
