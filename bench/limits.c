@@ -1,12 +1,13 @@
 /* What the machine can do at best, on as many threads as Gantry uses. */
 #include "bench/probe.h"
 
+#include <math.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_THREADS = 1024, LINE = 64, TRIALS = 3, ROUNDS = 4000000, CHAINS = 12 };
+enum { MAX_THREADS = 1024, LINE = 64, ROUNDS = 4000000, CHAINS = 12 };
 
 #define MEMORY_BYTES ((size_t)1 << 30)
 
@@ -41,10 +42,11 @@ static void *read_share(void *context)
     return NULL;
 }
 
-static double best_seconds(void *(*work)(void *), share *shares, int threads)
+/* The median of three, since a shared machine has lucky moments that no longer run sees. */
+static double median_seconds(void *(*work)(void *), share *shares, int threads)
 {
-    double best = 1e9;
-    for (int trial = 0; trial < TRIALS; trial++) {
+    double taken[3];
+    for (int trial = 0; trial < 3; trial++) {
         pthread_t team[MAX_THREADS];
         double start = seconds_now();
         for (int i = 1; i < threads; i++) {
@@ -56,10 +58,9 @@ static double best_seconds(void *(*work)(void *), share *shares, int threads)
         for (int i = 1; i < threads; i++) {
             pthread_join(team[i], NULL);
         }
-        double seconds = seconds_now() - start;
-        best = seconds < best ? seconds : best;
+        taken[trial] = seconds_now() - start;
     }
-    return best;
+    return fmax(fmin(taken[0], taken[1]), fmin(fmax(taken[0], taken[1]), taken[2]));
 }
 
 static double read_bandwidth(share *shares, int threads)
@@ -73,7 +74,7 @@ static double read_bandwidth(share *shares, int threads)
                 shares[i] =
                     (share){(char *)memory + (size_t)i * bytes, bytes, streams, lookahead, 0};
             }
-            double rate = (double)MEMORY_BYTES / best_seconds(read_share, shares, threads);
+            double rate = (double)MEMORY_BYTES / median_seconds(read_share, shares, threads);
             best = rate > best ? rate : best;
         }
     }
@@ -109,9 +110,9 @@ static void print_peaks(const char *description, share *shares, int threads)
     if (wide || strstr(description, "(avx2)")) {
         double operations = 2.0 * ROUNDS * CHAINS * threads * (wide ? 64 : 32);
         printf("int8_ops_per_s %g\n",
-               operations / best_seconds(wide ? int8_avx512 : int8_avx2, shares, threads));
+               operations / median_seconds(wide ? int8_avx512 : int8_avx2, shares, threads));
         printf("f32_ops_per_s %g\n",
-               operations / 4 / best_seconds(wide ? f32_avx512 : f32_avx2, shares, threads));
+               operations / 4 / median_seconds(wide ? f32_avx512 : f32_avx2, shares, threads));
     }
 }
 #endif
