@@ -120,6 +120,19 @@ static void add_block(const summary_job *job, const cpu_lanes *lanes, cpu_block 
     job->kernels->summary->add(lanes, &block);
 }
 
+/* Memory is read fastest in a few long streams. So a block whose rows adjoin, as part of a window
+ * of that many, fetches its share of each stream of the next window. */
+static void aim_at_next(const summary_job *job, cpu_block *block, int64_t rows)
+{
+    const int64_t window = (int64_t)CPU_STREAMS * CPU_STREAM_BYTES;
+    block->next = cpu_view_from(&block->values, rows, 0);
+    block->has_streams = block->values.row_stride == block->columns && job->layout != TURNED;
+    if (block->has_streams) {
+        int64_t inside = ((char *)block->values.data - (char *)job->x.data) % window;
+        block->next.data = (char *)block->values.data - inside + window + inside / CPU_STREAMS;
+    }
+}
+
 /* Leaves positions `start` to `end` of the tile in the first of the member's lanes. */
 static void add_part(const summary_job *job, const tile *at, int64_t start, int64_t end,
                      const cpu_lanes *lanes, member_scratch *scratch)
@@ -135,7 +148,7 @@ static void add_part(const summary_job *job, const tile *at, int64_t start, int6
         block.columns = cpu_min(left, fold) * at->width;
         block.values = cpu_view_from(&at->x, block.position, 0);
         block.values.row_stride *= fold;
-        block.next = cpu_view_from(&block.values, rows, 0);
+        aim_at_next(job, &block, rows);
         /* A last row that is not full gets lanes of its own, so as not to spoil the others. */
         cpu_lanes rest = {lanes->statistics, scratch->rest, LANE_STRIDE};
         block.is_first = block.position == start || left < fold;

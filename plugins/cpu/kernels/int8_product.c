@@ -12,6 +12,10 @@ typedef struct unpacked_unit {
     floats factors[2][2][VECTORS]; /* for each group, its scales and its minimums */
 } unpacked_unit;
 
+/* With a small first cache, weights are fetched only to the second. That goes faster in several
+ * long streams, so each step of columns fetches a part of each of the next STREAMS steps. */
+enum { STREAMS = 4 };
+
 enum { PANEL_UNITS = 16, MANY_ROWS = 4 * CPU_STRIP_ROWS };
 _Static_assert(PANEL_UNITS * sizeof(unpacked_unit) <= CPU_PANEL_BYTES, "the panel must fit");
 
@@ -26,21 +30,27 @@ typedef struct strip {
     unpacked_unit *panel; /* of those */
     float *out;
     int64_t out_stride;
-    uintptr_t ahead;      /* in the weights of the next columns; see cpu_lookahead */
-    int64_t lines;        /* to fetch from there for each unit */
-    bool has_small_cache; /* then they go only to the second level */
+    uintptr_t ahead;   /* in the weights of later columns */
+    size_t share;      /* the bytes of a stream to fetch for each unit */
+    int64_t lines;     /* that cover those */
+    size_t step_bytes; /* of the weights of these columns */
+    bool has_small_cache;
 } strip;
 
 INLINE void fetch_ahead(strip *job)
 {
-    for (int64_t i = 0; i < job->lines; i++, job->ahead += CPU_CACHE_LINE) {
-        const void *line = (const void *)job->ahead; /* NOLINT(performance-no-int-to-ptr) */
-        if (job->has_small_cache) {
-            __builtin_prefetch(line, 0, 2);
-        } else {
-            __builtin_prefetch(line);
+    for (int64_t i = 0; i < job->lines; i++) {
+        uintptr_t line = job->ahead + (size_t)i * CPU_CACHE_LINE;
+        if (!job->has_small_cache) {
+            prefetch(line);
+            continue;
+        }
+        UNROLL
+        for (size_t stream = 0; stream < STREAMS; stream++) {
+            prefetch_far(line + stream * job->step_bytes);
         }
     }
+    job->ahead += job->share;
 }
 
 /* Where a strip gets its weights. With BY_BLOCKS, it leaves out the factors of the blocks. */
@@ -235,7 +245,10 @@ INLINE void multiply_units(const gantry_layout *layout, const cpu_product *produ
     int64_t step_bytes = (int64_t)job.planes.bytes * VECTORS * LANES / GANTRY_TILE_ROWS;
     int64_t rounds =
         product->depth / GANTRY_UNIT_COLUMNS * cpu_divide_up(product->rows, CPU_STRIP_ROWS);
-    job.lines = cpu_divide_up(step_bytes, cpu_max(1, rounds) * CPU_CACHE_LINE);
+    int64_t streams = job.has_small_cache ? STREAMS : 1;
+    job.step_bytes = (size_t)step_bytes;
+    job.share = (size_t)cpu_divide_up(step_bytes, cpu_max(1, rounds) * streams);
+    job.lines = cpu_divide_up((int64_t)job.share, CPU_CACHE_LINE);
     for (int64_t column = 0; column < product->columns; column += (int64_t)VECTORS * LANES) {
         UNROLL
         for (int64_t v = 0; v < VECTORS; v++) {
@@ -243,7 +256,9 @@ INLINE void multiply_units(const gantry_layout *layout, const cpu_product *produ
             int64_t start = column + v * LANES < product->columns ? column + v * LANES : column;
             job.weights[v] = find_rows(product->right.data, &job.planes, product->first + start);
         }
-        job.ahead = (uintptr_t)job.weights[0].tile + (size_t)step_bytes;
+        int64_t turn = (product->first + column) / ((int64_t)VECTORS * LANES) % streams;
+        job.ahead = (uintptr_t)job.weights[0].tile +
+                    (size_t)((streams - turn) * step_bytes + turn * step_bytes / streams);
         multiply_columns(layout, product, &job, column);
     }
 }

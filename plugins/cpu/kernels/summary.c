@@ -200,11 +200,17 @@ INLINE void add_strip(const cpu_lanes *lanes, const cpu_block *block, int64_t co
     const int64_t size = dtype == GANTRY_F64 ? 8 : 4;
     const char *x = (const char *)block->values.data + column * size;
     int64_t next_size = cpu_dtype_size(block->next.dtype);
-    /* Where rows adjoin, the strips fetch them in the order of their addresses, which is faster. */
-    bool adjoin = block->next.row_stride == block->columns;
-    int64_t next_step = (adjoin ? strip_of(pass) * WIDTH : block->next.row_stride) * next_size;
-    uintptr_t next =
-        (uintptr_t)block->next.data + (uintptr_t)(column * (adjoin ? block->rows : 1) * next_size);
+    /* Where rows adjoin, the strips fetch them in the order of their addresses, a row from each
+     * stream in turn. */
+    int64_t hop = block->next.row_stride * next_size;
+    int64_t last_hop = hop;
+    uintptr_t next = (uintptr_t)block->next.data + (uintptr_t)(column * next_size);
+    if (block->has_streams) {
+        hop = CPU_STREAM_BYTES;
+        last_hop = vectors * WIDTH * next_size - (CPU_STREAMS - 1) * hop;
+        next = (uintptr_t)block->next.data +
+               (uintptr_t)(column * block->rows * next_size / CPU_STREAMS);
+    }
     doubles fields[WIDEST_STRIP][CPU_FIELDS];
     doubles positions[WIDEST_STRIP];
     EACH_VECTOR
@@ -229,7 +235,7 @@ INLINE void add_strip(const cpu_lanes *lanes, const cpu_block *block, int64_t co
             positions[i] += (double)block->position_step;
         }
         x += block->values.row_stride * size;
-        next += (uintptr_t)next_step;
+        next += (uintptr_t)((row + 1) & (CPU_STREAMS - 1) ? hop : last_hop);
     }
     EACH_VECTOR
     {

@@ -10,6 +10,8 @@
 
 enum {
     CPU_SUMMARY_STEP = 32, /* the kernel reads and writes whole multiples of this many lanes */
+    CPU_STREAMS = 4,
+    CPU_STREAM_BYTES = 32768,
     /* The fields are the statistics, and these. DEVIATIONS are from the centre, not the mean, and
      * NAN_COUNT is not kept. */
     CPU_FIELD_NUMBERS = GANTRY_STATISTIC_INF_COUNT + 1, /* how many values the sum has */
@@ -33,7 +35,8 @@ typedef struct cpu_block {
     int64_t position;
     int64_t position_step;
     const double *offsets;
-    cpu_view next; /* memory to fetch meanwhile, which need not exist */
+    cpu_view next;    /* memory to fetch meanwhile, which need not exist */
+    bool has_streams; /* its rows are in streams that lie CPU_STREAM_BYTES apart */
 } cpu_block;
 
 typedef struct cpu_summary_kernels {
