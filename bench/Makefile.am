@@ -1,4 +1,4 @@
 noinst_PROGRAMS += bench/probe
 bench_probe_SOURCES = bench/graphs.c bench/limits.c bench/model.c bench/probe.c bench/probe.h
 bench_probe_LDADD = libgantry-models.la libgantry.la -lm
-EXTRA_DIST += bench/compare.py
+EXTRA_DIST += bench/compare.py bench/compare_tokens.py bench/formats.py bench/perplexity.py
