@@ -47,6 +47,8 @@ class Manual(unittest.TestCase):
         make_model = ["gantry", "random-model", "model.gguf", "--shape", "tiny"]
         subprocess.run(make_model, cwd=folder, check=True)
         environment = {**os.environ, "FRAME": str(SOURCE / "tests/kit/sample_frame.c")}
+        # A plugin that finds no device leaves a message, which the frame takes for a failure.
+        environment["GANTRY_BACKENDS"] = "cpu"
         samples = [
             (page.name, text)
             for page in PAGES

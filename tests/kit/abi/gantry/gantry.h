@@ -60,7 +60,7 @@ typedef enum gantry_status {
 GANTRY_API const char *gantry_status_name(gantry_status status);
 
 /* The cause of this thread's latest failure, as one line of UTF-8 in which control characters are
- * escaped; valid until its next failure. */
+ * escaped. As with errno, a later call may change it even if that succeeds. */
 GANTRY_API const char *gantry_error_message(void);
 
 /* Sets this thread's message and returns `status`, for libraries built on Gantry. The arguments
