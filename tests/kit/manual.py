@@ -47,8 +47,6 @@ class Manual(unittest.TestCase):
         make_model = ["gantry", "random-model", "model.gguf", "--shape", "tiny"]
         subprocess.run(make_model, cwd=folder, check=True)
         environment = {**os.environ, "FRAME": str(SOURCE / "tests/kit/sample_frame.c")}
-        # A plugin that finds no device leaves a message, which the frame takes for a failure.
-        environment["GANTRY_BACKENDS"] = "cpu"
         samples = [
             (page.name, text)
             for page in PAGES
@@ -67,6 +65,8 @@ class Manual(unittest.TestCase):
                     check=False,
                 )
                 self.assertEqual((done.returncode, done.stderr.decode()), (0, ""))
+                prints = re.search(r"\bprintf|stdout", text)
+                self.assertEqual(bool(done.stdout), bool(prints))
 
     def test_links_lead_somewhere(self):
         for page in PAGES:

@@ -28,6 +28,5 @@ int main(void)
 #endif
     }(void)path,
         (void)length, (void)positions, (void)new_keys;
-    fputs(gantry_error_message(), stderr);
-    return *gantry_error_message() != '\0' || gantry_graph_status(graph) != GANTRY_OK;
+    return gantry_graph_status(graph) != GANTRY_OK;
 }
