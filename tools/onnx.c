@@ -92,7 +92,9 @@ static int64_t named_extent(const onnx_job *job, const char *name, int64_t exten
     for (size_t i = 0; name != NULL && i < info->input_count; i++) {
         for (size_t j = 0; j < job->input_count; j++) {
             const gantry_tensor_info *given = gantry_tensor_describe(job->inputs[j].tensor);
-            bool is_it = given != NULL && strcmp(job->inputs[j].name, info->inputs[i]->name) == 0;
+            const char *input = job->inputs[j].name;
+            bool is_it =
+                given != NULL && input != NULL && strcmp(input, info->inputs[i]->name) == 0;
             for (int axis = 0; is_it && axis < given->rank && axis < info->inputs[i]->rank;
                  axis++) {
                 const char *own = info->inputs[i]->dimension_names[axis];
