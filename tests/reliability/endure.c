@@ -11,12 +11,12 @@
 /* Drivers fill their caches in the first turns. */
 enum { WARM_TURNS = 2, SECONDS_A_TURN = 300 };
 
-/* PoCL and LLVM never free their compilers, nor the loader its records of what stays mapped. Leaks
- * that grow still show in the heap's size. */
+/* PoCL and LLVM never free their compilers, nor the loader its records of what stays mapped, and
+ * some of a live lavapipe device looks lost. Leaks that grow still show in the heap's size. */
 GANTRY_API const char *__lsan_default_suppressions(void);
 const char *__lsan_default_suppressions(void)
 {
-    return "leak:libpocl\nleak:libLLVM\nleak:ld-linux\n";
+    return "leak:libpocl\nleak:libLLVM\nleak:ld-linux\nleak:libvulkan_lvp\n";
 }
 
 typedef struct request {
