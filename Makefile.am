@@ -49,3 +49,9 @@ all-local: $(plugin_LTLIBRARIES)
 
 install-data-hook:
 	rm -f $(DESTDIR)$(plugindir)/*.la
+
+# Libtool would find the plugins through the files that the hook above removes.
+uninstall-local:
+	for plugin in $(plugin_LTLIBRARIES); do \
+	    rm -f $(DESTDIR)$(plugindir)/$$(basename $$plugin .la).so; \
+	done
