@@ -9,7 +9,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 static atomic_long allocations;
@@ -245,24 +244,6 @@ START_TEST(shutdown_waits_for_a_run_in_the_background)
 }
 END_TEST
 
-START_TEST(a_forked_child_gets_an_error_and_can_start_afresh)
-{
-    void *handles[HANDLES] = {new_runtime(SETTINGS(TWO_DEVICES))};
-    ck_assert_ok(do_job(handles));
-    pid_t child = fork();
-    if (child == 0) {
-        bool refused = gantry_plan_run(handles[PLAN]) == GANTRY_ERROR_STATE;
-        release_from(handles, RUNTIME);
-        handles[RUNTIME] = new_runtime(SETTINGS("GANTRY_BACKENDS=cpu"));
-        _exit(refused && do_job(handles) == GANTRY_OK ? 0 : 1);
-    }
-    int status = -1;
-    waitpid(child, &status, 0);
-    ck_assert_int_eq(status, 0);
-    release_from(handles, RUNTIME);
-}
-END_TEST
-
 static void release_and_forget(void *handle)
 {
     gantry_release(*(void **)handle);
@@ -313,7 +294,6 @@ Suite *test_suite(void)
     tcase_add_test(tests, a_reserved_plan_neither_allocates_nor_compiles);
     tcase_add_test(tests, threads_share_a_runtime_until_it_shuts_down);
     tcase_add_test(tests, shutdown_waits_for_a_run_in_the_background);
-    tcase_add_test(tests, a_forked_child_gets_an_error_and_can_start_afresh);
     tcase_add_loop_test(tests, a_release_callback_may_call_the_library, 0, 4);
     return suite;
 }

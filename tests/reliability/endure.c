@@ -19,6 +19,12 @@ const char *__lsan_default_suppressions(void)
     return "leak:libpocl\nleak:libLLVM\nleak:ld-linux\nleak:libvulkan_lvp\n";
 }
 
+GANTRY_API const char *__lsan_default_options(void);
+const char *__lsan_default_options(void)
+{
+    return "print_suppressions=0";
+}
+
 typedef struct request {
     const char *module;
     const char *device;

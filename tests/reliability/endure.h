@@ -5,6 +5,12 @@
 
 #include <gantry/gantry.h>
 
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define IS_SANITIZED 1
+#else
+#define IS_SANITIZED 0
+#endif
+
 enum { ABSENT_STATUS = 77 };
 
 /* One turn of a trial. NULL if it passed; else the cause, valid until the module is unloaded. */
@@ -24,6 +30,9 @@ enum { HEAP, RESIDENT, MAPPINGS, DESCRIPTORS, THREADS, GPU_MEMORY, RESOURCES };
 typedef struct usage {
     long amounts[RESOURCES];
 } usage;
+
+/* Until all other threads sleep, or for ten seconds: drivers free on threads of their own. */
+GANTRY_API void wait_for_quiet(void);
 
 usage usage_now(void);
 

@@ -162,6 +162,9 @@ static gantry_status forks(trial *self)
     TRY(job_plan(&self->job, self->turn % 2 ? LONG_JOB : SHORT_JOB));
     TRY(job_run(&self->job));
     TRY(self->turn % 2 ? gantry_plan_start(self->job.handles[PLAN]) : GANTRY_OK);
+    if (IS_SANITIZED) {
+        wait_for_quiet(); /* its malloc stays locked in the child if another thread was in it */
+    }
     pid_t child = fork();
     if (child == 0) {
         alarm(60);

@@ -7,12 +7,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#if IS_SANITIZED
 size_t __sanitizer_get_current_allocated_bytes(void);
 #define heap_bytes __sanitizer_get_current_allocated_bytes
-#define IS_SANITIZED true
 #else
-#define IS_SANITIZED false
 static size_t heap_bytes(void)
 {
     malloc_trim(0);
@@ -79,21 +77,43 @@ static long gpu_memory(void)
     return output && pclose(output) == 0 ? used : -1;
 }
 
+/* The threads whose status has a line that contains `part`. */
+static long count_threads(const char *part)
+{
+    long count = 0;
+    DIR *tasks = opendir("/proc/self/task");
+    for (const struct dirent *task; tasks && (task = readdir(tasks));) {
+        char path[300];
+        snprintf(path, sizeof path, "/proc/self/task/%s/status", task->d_name);
+        count += *task->d_name != '.' && scan_file(path, part, false) > 0;
+    }
+    return tasks && closedir(tasks) == 0 ? count : -1;
+}
+
+/* A thread that has been joined may stay listed for a moment, but has lost its memory. */
+static long live_threads(void)
+{
+    return count_threads("VmRSS:");
+}
+
+void wait_for_quiet(void)
+{
+    enum { MOST_LOOKS = 10000, QUIET_LOOKS = 5 };
+    for (int look = 0, quiet = 0; look < MOST_LOOKS && quiet < QUIET_LOOKS; look++) {
+        usleep(1000);
+        quiet = live_threads() - count_threads("S (sleeping)") == 1 ? quiet + 1 : 0;
+    }
+}
+
 usage usage_now(void)
 {
+    wait_for_quiet();
     usage now = {.amounts[GPU_MEMORY] = gpu_memory()};
     now.amounts[HEAP] = (long)heap_bytes();
     now.amounts[RESIDENT] = scan_file("/proc/self/status", "RssAnon:", true);
     now.amounts[MAPPINGS] = scan_file("/proc/self/maps", "", false);
     now.amounts[DESCRIPTORS] = count_entries("/proc/self/fd");
-    /* A thread that has been joined may stay listed for a moment, but has lost its memory. */
-    DIR *tasks = opendir("/proc/self/task");
-    for (const struct dirent *task; tasks && (task = readdir(tasks));) {
-        char path[300];
-        snprintf(path, sizeof path, "/proc/self/task/%s/exe", task->d_name);
-        now.amounts[THREADS] += *task->d_name != '.' && readlink(path, &(char){0}, 1) > 0;
-    }
-    now.amounts[THREADS] = tasks && closedir(tasks) == 0 ? now.amounts[THREADS] : -1;
+    now.amounts[THREADS] = live_threads();
     return now;
 }
 
