@@ -252,6 +252,14 @@ static gantry_value *multiply_matrices(gantry_graph *graph, const gantry_value *
     return named ? gantry_transpose(graph, product, 0, named) : product;
 }
 
+/* That is a row by a matrix too, for which devices have kernels. */
+static bool is_matrix_by_column(const gantry_value *a, const gantry_value *b)
+{
+    return a->view.rank == 2 && b->view.rank == 2 && a->view.shape[0] > 1 &&
+           b->view.shape[1] == 1 && a->view.shape[1] == b->view.shape[0] && a->dtype == b->dtype &&
+           !b->root->tensor;
+}
+
 gantry_value *gantry_matmul(gantry_graph *graph, gantry_value *a, gantry_value *b)
 {
     gantry_value *inputs[] = {a, b};
@@ -262,7 +270,12 @@ gantry_value *gantry_matmul(gantry_graph *graph, gantry_value *a, gantry_value *
     if (a->view.rank < 2 || b->view.rank < 2) {
         return graph_reject(graph, &draft, GANTRY_ERROR_SHAPE, "each operand needs two axes");
     }
-    return multiply_matrices(graph, &draft, gantry_transpose(graph, b, -2, -1));
+    gantry_value *turned = gantry_transpose(graph, b, -2, -1);
+    if (turned && is_matrix_by_column(a, b)) {
+        gantry_value *row = gantry_linear(graph, turned, a);
+        return gantry_reshape(graph, row, 2, (int64_t[]){a->view.shape[0], 1});
+    }
+    return multiply_matrices(graph, &draft, turned);
 }
 
 gantry_value *gantry_linear(gantry_graph *graph, gantry_value *x, gantry_value *weights)

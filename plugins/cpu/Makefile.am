@@ -28,6 +28,7 @@ CPU_KERNELS = \
 	plugins/cpu/kernels/float_product.c \
 	plugins/cpu/kernels/int8_product.c \
 	plugins/cpu/kernels/kernels.h \
+	plugins/cpu/kernels/other_product.c \
 	plugins/cpu/kernels/panel_product.c plugins/cpu/kernels/panels.h \
 	plugins/cpu/kernels/planes.h \
 	plugins/cpu/kernels/rows.c \

@@ -46,6 +46,7 @@ typedef struct cpu_expression {
     const cpu_instruction *code;
     int count;
     int row_axis; /* of its operands, or negative; their last axis has the columns */
+    int outer_axes;
     int64_t scratch_bytes;
 } cpu_expression;
 
@@ -54,13 +55,23 @@ typedef struct cpu_expression {
 cpu_expression cpu_compile_expression(const cpu_kernels *kernels, const gantry_group *group,
                                       uint32_t nodes, cpu_instruction *code);
 
+/* The last axis but one, unless an expression of elementwise nodes is given another. */
+void cpu_choose_rows(cpu_expression *expression, cpu_instruction *code, int axis);
+
+/* Whether it only moves data, and so takes tiles of any size. */
+static inline bool cpu_is_copy(const cpu_expression *expression)
+{
+    return expression->count == 2 && expression->code[0].kind == CPU_LOAD &&
+           expression->code[1].kind == CPU_PASS;
+}
+
 /* The kernel of an elementwise node, and the dtype that it works in. NULL if there is none. */
 cpu_map_kernel *cpu_find_map_kernel(const cpu_kernels *kernels, const gantry_node *node,
                                     gantry_dtype *dtype);
 
 /* At most CPU_TILE_ELEMENTS positions. */
 typedef struct cpu_tile {
-    const int64_t *outer; /* along the axes before the rows */
+    const int64_t *outer; /* along the outer axes; 0 along the rows */
     int64_t row;
     int64_t column;
     int64_t rows;
@@ -76,6 +87,9 @@ void cpu_evaluate(cpu_run *run, const cpu_expression *expression, cpu_tile *tile
 static inline gantry_dtype cpu_product_dtype(const gantry_node *matmul)
 {
     gantry_dtype right = matmul->inputs[matmul->input_count - 1]->dtype;
+    if (!(GANTRY_DTYPE_BIT(right) & GANTRY_DTYPES_FLOAT)) {
+        return cpu_dtype_size(right) <= 4 ? GANTRY_I32 : GANTRY_I64;
+    }
     return right == GANTRY_F64 ? right : cpu_wide_dtype(matmul->inputs[0]->dtype);
 }
 

@@ -157,14 +157,18 @@ static int64_t assign_slots(cpu_instruction *code, int count)
     return slots * slot_bytes;
 }
 
-static void copy_operand(cpu_instruction *instruction, int row_axis)
+void cpu_choose_rows(cpu_expression *expression, cpu_instruction *code, int axis)
 {
-    const gantry_operand *operand = instruction->operand;
-    if (operand) {
-        instruction->buffer = operand->buffer;
-        instruction->offset = operand->offset;
-        instruction->row_stride = row_axis < 0 ? 0 : operand->strides[row_axis];
-        instruction->column_stride = operand->strides[operand->rank - 1];
+    expression->row_axis = axis;
+    for (cpu_instruction *instruction = code; instruction < code + expression->count;
+         instruction++) {
+        const gantry_operand *operand = instruction->operand;
+        if (operand) {
+            instruction->buffer = operand->buffer;
+            instruction->offset = operand->offset;
+            instruction->row_stride = axis < 0 ? 0 : operand->strides[axis];
+            instruction->column_stride = operand->strides[operand->rank - 1];
+        }
     }
 }
 
@@ -184,8 +188,8 @@ cpu_expression cpu_compile_expression(const cpu_kernels *kernels, const gantry_g
         }
     }
     int row_axis = group->nodes[group->prologue_count]->output->rank - 2;
-    for (int i = 0; i < state.count; i++) {
-        copy_operand(&code[i], row_axis);
-    }
-    return (cpu_expression){code, state.count, row_axis, assign_slots(code, state.count)};
+    cpu_expression expression = {code, state.count, .outer_axes = row_axis,
+                                 .scratch_bytes = assign_slots(code, state.count)};
+    cpu_choose_rows(&expression, code, row_axis);
+    return expression;
 }

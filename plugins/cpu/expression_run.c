@@ -1,10 +1,10 @@
 #include "plugins/cpu/expression.h"
 
-static inline cpu_view view_of(const cpu_run *run, const cpu_instruction *instruction, int row_axis,
-                               const cpu_tile *tile)
+static inline cpu_view view_of(const cpu_run *run, const cpu_instruction *instruction,
+                               int outer_axes, const cpu_tile *tile)
 {
     int64_t index = tile->row * instruction->row_stride + tile->column * instruction->column_stride;
-    for (int axis = 0; axis < row_axis; axis++) {
+    for (int axis = 0; axis < outer_axes; axis++) {
         index += tile->outer[axis] * instruction->operand->strides[axis];
     }
     char *origin = (char *)run->launch->buffers[instruction->buffer] + instruction->offset;
@@ -89,6 +89,15 @@ static void scatter(cpu_run *run, const gantry_node *node, const cpu_tile *tile,
 
 void cpu_evaluate(cpu_run *run, const cpu_expression *expression, cpu_tile *tile)
 {
+    if (cpu_is_copy(expression)) {
+        cpu_view from = view_of(run, &expression->code[0], expression->outer_axes, tile);
+        cpu_view to = view_of(run, &expression->code[1], expression->outer_axes, tile);
+        if (to.data != from.data || to.row_stride != from.row_stride ||
+            to.column_stride != from.column_stride) {
+            run->kernels->move(&to, &from, tile->rows, tile->columns);
+        }
+        return;
+    }
     void *values[CPU_MAX_INSTRUCTIONS];
     int64_t count = tile->rows * tile->columns;
     for (int i = 0; i < expression->count; i++) {
@@ -97,7 +106,7 @@ void cpu_evaluate(cpu_run *run, const cpu_expression *expression, cpu_tile *tile
         void *result = tile->scratch + instruction->slot;
         cpu_view view = {0};
         if (instruction->operand) {
-            view = view_of(run, instruction, expression->row_axis, tile);
+            view = view_of(run, instruction, expression->outer_axes, tile);
             result = is_contiguous(&view, tile) ? view.data : result;
         }
         values[i] = result;

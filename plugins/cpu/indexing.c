@@ -10,40 +10,82 @@ typedef struct indexing_job {
     const gantry_node *node;
     const gantry_operand *table;
     bool scatters;
-    int64_t extent;  /* of the table's indexed axis, along which the rows of its views run */
+    int64_t extent;  /* of the table's indexed axis */
+    int64_t step;    /* its stride */
     cpu_space space; /* of the list */
 } indexing_job;
 
-/* For columns that share one index. */
-static void move_slice(const indexing_job *job, const cpu_view *views, int64_t count)
+/* The rows of the views are rows of the space. */
+typedef struct block {
+    cpu_view views[OPERANDS];
+    int64_t rows;
+    int64_t columns;
+} block;
+
+static inline __attribute__((always_inline)) void move_sized(const indexing_job *job, block part,
+                                                             int64_t size)
 {
-    int64_t index = cpu_read_index(job->run, job->node, views[INDICES].data, job->extent);
-    if (index >= 0) {
-        cpu_view table = cpu_view_from(&views[TABLE], index, 0);
-        job->run->kernels->move(job->scatters ? &table : &views[LIST],
-                                job->scatters ? &views[LIST] : &table, 1, count);
+    const cpu_view *views = part.views;
+    int64_t extent = job->extent;
+    int64_t step = job->step * size;
+    bool scatters = job->scatters;
+    bool is_wide = views[INDICES].dtype == GANTRY_I64;
+    for (int64_t row = 0; row < part.rows; row++) {
+        char *slices = (char *)views[TABLE].data + row * views[TABLE].row_stride * size;
+        char *list = (char *)views[LIST].data + row * views[LIST].row_stride * size;
+        const void *indices = cpu_view_at(&views[INDICES], row, 0);
+        for (int64_t i = 0; i < part.columns; i++) {
+            int64_t at = i * views[INDICES].column_stride;
+            int64_t index =
+                is_wide ? ((const int64_t *)indices)[at] : ((const int32_t *)indices)[at];
+            if ((uint64_t)index >= (uint64_t)extent) {
+                cpu_fail_index(job->run, job->node, index, extent);
+                return;
+            }
+            char *table = slices + index * step + i * views[TABLE].column_stride * size;
+            char *element = list + i * views[LIST].column_stride * size;
+            memcpy(scatters ? table : element, scatters ? element : table, (size_t)size);
+        }
     }
 }
 
-/* For columns that each have their own. */
-static void move_elements(const indexing_job *job, const cpu_view *views, int64_t count)
+/* For columns that each have their own index. */
+static void move_elements(const indexing_job *job, const block *part)
 {
-    int64_t size = cpu_dtype_size(views[LIST].dtype);
-    for (int64_t i = 0; i < count; i++) {
-        int64_t index =
-            cpu_read_index(job->run, job->node, cpu_view_at(&views[INDICES], 0, i), job->extent);
+    switch (cpu_dtype_size(job->table->dtype)) {
+    case 1:
+        move_sized(job, *part, 1);
+        break;
+    case 2:
+        move_sized(job, *part, 2);
+        break;
+    case 4:
+        move_sized(job, *part, 4);
+        break;
+    default:
+        move_sized(job, *part, 8);
+    }
+}
+
+/* For columns that share one. */
+static void move_slices(const indexing_job *job, const block *part)
+{
+    int64_t size = cpu_dtype_size(job->table->dtype);
+    for (int64_t row = 0; row < part->rows; row++) {
+        int64_t index = cpu_read_index(job->run, job->node,
+                                       cpu_view_at(&part->views[INDICES], row, 0), job->extent);
         if (index < 0) {
             return;
         }
-        void *table = cpu_view_at(&views[TABLE], index, i);
-        void *list = cpu_view_at(&views[LIST], 0, i);
-        void *to = job->scatters ? table : list;
-        const void *from = job->scatters ? list : table;
-        /* The commonest size is worth a copy without a call. */
-        if (size == sizeof(float)) {
-            memcpy(to, from, sizeof(float));
+        cpu_view table = cpu_view_from(&part->views[TABLE], row, 0);
+        cpu_view list = cpu_view_from(&part->views[LIST], row, 0);
+        table.data = (char *)table.data + index * job->step * size;
+        const cpu_view *to = job->scatters ? &table : &list;
+        const cpu_view *from = job->scatters ? &list : &table;
+        if (table.column_stride == 1 && list.column_stride == 1) {
+            memcpy(to->data, from->data, (size_t)(part->columns * size));
         } else {
-            memcpy(to, from, (size_t)size);
+            job->run->kernels->move(to, from, 1, part->columns);
         }
     }
 }
@@ -56,12 +98,13 @@ static void move_positions(const void *context, int64_t item, char *scratch)
     int64_t position = item * CPU_ITEM_ELEMENTS;
     int64_t end = cpu_min(space->rows * space->columns, position + CPU_ITEM_ELEMENTS);
     while (position < end) {
-        cpu_view views[OPERANDS];
+        int64_t row = position / space->columns;
         int64_t column = position % space->columns;
-        int64_t count = cpu_min(space->columns - column, end - position);
-        cpu_space_locate(space, position / space->columns, column, views);
-        (views[INDICES].column_stride == 0 ? move_slice : move_elements)(job, views, count);
-        position += count;
+        block part = {.columns = cpu_min(space->columns - column, end - position)};
+        part.rows = cpu_space_locate(space, row, column, part.views);
+        part.rows = column ? 1 : cpu_min(part.rows, (end - position) / part.columns);
+        (part.views[INDICES].column_stride == 0 ? move_slices : move_elements)(job, &part);
+        position += part.rows * part.columns;
     }
 }
 
@@ -90,7 +133,8 @@ static void run_indexing(cpu_run *run)
                         .node = node,
                         .table = table,
                         .scatters = scatters,
-                        .extent = cpu_extent(run, table, first)};
+                        .extent = cpu_extent(run, table, first),
+                        .step = table->strides[first]};
     cpu_space_start(&job.space, run, OPERANDS, (const gantry_operand *[]){table, indices, list});
     for (int axis = 0; axis < (table->layout ? indices->rank : list->rank); axis++) {
         int64_t strides[OPERANDS] = {[LIST] = list->strides[axis]};
@@ -101,7 +145,6 @@ static void run_indexing(cpu_run *run)
         }
         cpu_space_add(&job.space, cpu_extent(run, list, axis), strides);
     }
-    job.space.origins[TABLE].row_stride = table->strides[first];
     int64_t positions = job.space.rows * job.space.columns;
     if (table->layout) {
         cpu_for_each(run, positions, decode_row, &job);

@@ -6,18 +6,20 @@
 #include <string.h>
 
 /* The columns of a tile that has a transposed operand, which then uses all of each cache line. */
-enum { TRANSPOSED_COLUMNS = 32 };
+enum { TRANSPOSED_COLUMNS = 32, COPIED_COLUMNS = 64, LONG_AXIS = 8 };
 
 typedef struct map {
     cpu_expression expression;
     const gantry_operand *shape;
     int64_t widest; /* tile */
+    int64_t largest;
     cpu_instruction code[];
 } map;
 
 typedef struct map_job {
     cpu_run *run;
     const map *state;
+    const int64_t *planes; /* along each outer axis */
     int64_t rows;
     int64_t columns;
     int64_t tile_rows;
@@ -26,40 +28,54 @@ typedef struct map_job {
     int64_t tiles_per_item;
 } map_job;
 
+/* Returns whether it came to the end, and started again. */
+static inline bool advance(int64_t *position, int64_t step, int64_t end)
+{
+    *position = *position + step < end ? *position + step : 0;
+    return *position == 0;
+}
+
 static void run_tiles(const void *context, int64_t item, char *scratch)
 {
     const map_job *job = context;
     const cpu_expression *expression = &job->state->expression;
     int64_t across = cpu_divide_up(job->columns, job->tile_columns);
     int64_t down = cpu_divide_up(job->rows, job->tile_rows);
-    int64_t end = cpu_min(job->tiles, (item + 1) * job->tiles_per_item);
+    int64_t index = item * job->tiles_per_item;
+    int64_t end = cpu_min(job->tiles, index + job->tiles_per_item);
+    int64_t plane = index / across / down;
     int64_t outer[GANTRY_MAX_RANK];
-    cpu_tile tile = {.outer = outer, .scratch = scratch};
-    for (int64_t index = item * job->tiles_per_item; index < end; index++) {
-        tile.column = index % across * job->tile_columns;
+    cpu_tile tile = {.outer = outer,
+                     .row = index / across % down * job->tile_rows,
+                     .column = index % across * job->tile_columns,
+                     .scratch = scratch};
+    for (int axis = expression->outer_axes - 1; axis >= 0; axis--) {
+        outer[axis] = plane % job->planes[axis];
+        plane /= job->planes[axis];
+    }
+    for (; index < end; index++) {
         tile.columns = cpu_min(job->tile_columns, job->columns - tile.column);
-        tile.row = index / across % down * job->tile_rows;
         tile.rows = cpu_min(job->tile_rows, job->rows - tile.row);
-        int64_t plane = index / across / down;
-        for (int axis = expression->row_axis - 1; axis >= 0; axis--) {
-            int64_t extent = cpu_extent(job->run, job->state->shape, axis);
-            outer[axis] = plane % extent;
-            plane /= extent;
-        }
         cpu_evaluate(job->run, expression, &tile);
+        bool carries = advance(&tile.column, tile.columns, job->columns) &&
+                       advance(&tile.row, tile.rows, job->rows);
+        for (int axis = expression->outer_axes - 1; carries && axis >= 0; axis--) {
+            carries = advance(&outer[axis], 1, job->planes[axis]);
+        }
     }
 }
 
 static void run_map(cpu_run *run)
 {
     const map *state = run->step->state;
+    int row_axis = state->expression.row_axis;
+    int64_t rows = row_axis < 0 ? 1 : cpu_extent(run, state->shape, row_axis);
+    int64_t columns = cpu_extent(run, state->shape, state->shape->rank - 1);
+    int64_t extents[GANTRY_MAX_RANK];
     int64_t planes = 1;
-    int64_t rows = 1;
-    int64_t columns = 1;
-    for (int axis = 0; axis < state->shape->rank; axis++) {
-        planes *= rows;
-        rows = columns;
-        columns = cpu_extent(run, state->shape, axis);
+    for (int axis = 0; axis < state->expression.outer_axes; axis++) {
+        extents[axis] = axis == row_axis ? 1 : cpu_extent(run, state->shape, axis);
+        planes *= extents[axis];
     }
     if (planes == 0 || rows == 0 || columns == 0) {
         return;
@@ -71,19 +87,26 @@ static void run_map(cpu_run *run)
         cpu_evaluate(run, &state->expression, &tile);
         return;
     }
-    map_job job = {.run = run, .state = state, .rows = rows, .columns = columns};
-    job.tile_columns = cpu_min(columns, cpu_max(state->widest, CPU_TILE_ELEMENTS / rows));
-    job.tile_rows = cpu_min(rows, CPU_TILE_ELEMENTS / job.tile_columns);
+    map_job job = {.run = run, .state = state, .planes = extents, .rows = rows, .columns = columns};
+    job.tile_columns = cpu_min(columns, cpu_max(state->widest, state->largest / rows));
+    job.tile_rows = cpu_min(rows, state->largest / job.tile_columns);
     job.tiles =
         planes * cpu_divide_up(rows, job.tile_rows) * cpu_divide_up(columns, job.tile_columns);
     job.tiles_per_item = CPU_ITEM_ELEMENTS / (job.tile_rows * job.tile_columns);
     cpu_for_each(run, cpu_divide_up(job.tiles, job.tiles_per_item), run_tiles, &job);
 }
 
-static bool is_transposed(const gantry_operand *operand)
+/* The axis along which an operand lies in memory, if that is not the last; else -1. */
+static int transposed_axis(const gantry_operand *operand)
 {
-    return operand && operand->rank >= 2 && llabs(operand->strides[operand->rank - 2]) == 1 &&
-           llabs(operand->strides[operand->rank - 1]) > 1;
+    int last = operand ? operand->rank - 1 : 0;
+    for (int axis = last - 1; axis >= 0 && llabs(operand->strides[last]) > 1; axis--) {
+        if (llabs(operand->strides[axis]) == 1 &&
+            (axis == last - 1 || operand->shape[axis] >= LONG_AXIS)) {
+            return axis;
+        }
+    }
+    return -1;
 }
 
 bool cpu_prepare_map(const cpu_device *device, cpu_step *step)
@@ -96,10 +119,18 @@ bool cpu_prepare_map(const cpu_device *device, cpu_step *step)
     if (!state) {
         return false;
     }
-    *state = (map){expression, step->group->nodes[0]->output, CPU_TILE_ELEMENTS};
+    bool copies = cpu_is_copy(&expression);
+    int64_t largest = copies ? CPU_ITEM_ELEMENTS : CPU_TILE_ELEMENTS;
+    *state = (map){expression, step->group->nodes[0]->output, largest, largest};
     state->expression.code = memcpy(state->code, code, code_bytes);
     for (int i = 0; i < expression.count; i++) {
-        state->widest = is_transposed(code[i].operand) ? TRANSPOSED_COLUMNS : state->widest;
+        int axis = transposed_axis(code[i].operand);
+        if (axis >= 0) {
+            state->widest = copies ? COPIED_COLUMNS : TRANSPOSED_COLUMNS;
+            state->expression.outer_axes =
+                state->shape->rank - 1 - (axis == state->shape->rank - 2);
+            cpu_choose_rows(&state->expression, state->code, axis);
+        }
     }
     step->run = run_map;
     step->state = state;

@@ -36,8 +36,9 @@ typedef struct cpu_anchor {
     const gantry_operand *right;
     cpu_ending ending; /* for weights in panels, and for windows */
     const cpu_form *form;
-    cpu_product_kernel *kernel; /* NULL unless it sums in f32 */
-    int64_t block;              /* the offset of its results in a member's scratch */
+    cpu_product_kernel *kernel;
+    gantry_dtype dtype; /* of its sums */
+    int64_t block;      /* the offset of its results in a member's scratch */
 } cpu_anchor;
 
 /* Anchors that their epilogue ties together, with that epilogue. */

@@ -139,9 +139,11 @@ static cpu_anchor plan_anchor(const cpu_kernels *kernels, cpu_matmul *state, cpu
         anchor.kernel = may_round ? kernels->find_multiply_units(layout) : NULL;
         anchor.form = add_form(state, step, anchor.kernel ? layout : NULL, dtype);
     }
-    if (!anchor.kernel && dtype == GANTRY_F32) {
-        anchor.kernel = kernels->multiply_floats;
+    if (!anchor.kernel) {
+        anchor.kernel =
+            dtype == GANTRY_F32 ? kernels->multiply_floats : kernels->multiply_others[dtype];
     }
+    anchor.dtype = dtype;
     anchor.block =
         cpu_reserve(&step->member_bytes, rows * CPU_BLOCK_COLUMNS, cpu_dtype_size(dtype));
     return anchor;

@@ -1,8 +1,6 @@
 #include "plugins/cpu/matmul.h"
 #include "plugins/cpu/rows.h"
 
-#include <string.h>
-
 enum {
     /* Multiplications that are worth handing to another thread. */
     ITEM_WORK = 1 << 15,
@@ -12,9 +10,7 @@ enum {
     ITEMS_PER_THREAD_FOR_FEW_ROWS = 4,
     FEW_ROWS = 8,
     OWN_ROWS = 48,
-    BLOCK_ELEMENTS = CPU_BLOCK_ROWS * 256,
-    /* What one product of wide values may keep in a panel. */
-    WIDE_CHUNK = CPU_PANEL_BYTES / 2 / sizeof(uint64_t)
+    BLOCK_ELEMENTS = CPU_BLOCK_ROWS * 256
 };
 
 typedef struct matmul_job {
@@ -112,30 +108,6 @@ static void make_forms(matmul_job *job)
                  job);
 }
 
-/* For f64 and integers, from the elementwise kernels. */
-static void multiply_wide(const cpu_kernels *kernels, const cpu_product *product,
-                          gantry_dtype dtype)
-{
-    uint64_t *buffer = product->panel;
-    uint64_t *terms = buffer + WIDE_CHUNK;
-    memset(product->out, 0, (size_t)(product->rows * product->out_stride) * sizeof *terms);
-    for (int64_t column = 0; column < product->columns; column++) {
-        for (int64_t start = 0; start < product->depth; start += WIDE_CHUNK) {
-            int64_t count = cpu_min(WIDE_CHUNK, product->depth - start);
-            cpu_view from = cpu_view_from(&product->right, product->first + column, start);
-            const void *right = cpu_read(kernels, &from, count, dtype, buffer);
-            for (int64_t row = 0; row < product->rows; row++) {
-                const void *left =
-                    (const uint64_t *)product->left + row * product->left_stride + start;
-                kernels->map[dtype][GANTRY_OP_MULTIPLY](terms, (const void *[]){left, right},
-                                                        count);
-                kernels->fold[dtype][GANTRY_REDUCE_SUM](
-                    (uint64_t *)product->out + row * product->out_stride + column, terms, count);
-            }
-        }
-    }
-}
-
 static cpu_view left_of(const matmul_job *job, const cpu_form *form, int64_t batch, int64_t *outer)
 {
     return form->in_place ? matrix_of(job->run, job->state->left, batch, outer)
@@ -197,7 +169,8 @@ static cpu_view multiply_anchor(const matmul_job *job, const cpu_anchor *anchor,
         return finish_anchor(job, anchor, block, scratch);
     }
     const cpu_form *form = anchor->form;
-    cpu_product product = {.right = matrix_of(job->run, anchor->right, batch, outer),
+    cpu_product product = {.kernels = job->run->kernels,
+                           .right = matrix_of(job->run, anchor->right, batch, outer),
                            .layout = anchor->right->layout,
                            .out = scratch + anchor->block,
                            .out_stride = cpu_round_up(block->columns, CPU_COLUMN_STEP),
@@ -214,13 +187,8 @@ static cpu_view multiply_anchor(const matmul_job *job, const cpu_anchor *anchor,
         product.left = cpu_view_at(&left, block->row, 0);
         product.left_stride = left.row_stride;
     }
-    if (anchor->kernel) {
-        anchor->kernel(&product);
-    } else {
-        multiply_wide(job->run->kernels, &product, form->dtype);
-    }
-    return (cpu_view){product.out, anchor->kernel ? GANTRY_F32 : form->dtype, product.out_stride,
-                      1};
+    anchor->kernel(&product);
+    return (cpu_view){product.out, anchor->dtype, product.out_stride, 1};
 }
 
 /* The tile comes with the block's position and size. */

@@ -63,7 +63,9 @@ static cpu_view line_of(const cpu_view *view, int64_t line, int64_t start)
 static bool fold(const reduce_job *job, void *total, const void *values, int64_t count)
 {
     uint64_t before;
-    memcpy(&before, total, (size_t)job->size);
+    if (job->finds) {
+        memcpy(&before, total, (size_t)job->size);
+    }
     job->kernels->fold[job->wide][job->reduction](total, values, count);
     return job->finds && memcmp(&before, total, (size_t)job->size) != 0;
 }
@@ -83,8 +85,8 @@ static void combine_in_lanes(const reduce_job *job, const cpu_view views[2], int
         cpu_view x = cpu_view_from(&views[0], position, 0);
         const void *values = cpu_read(job->kernels, &x, lines, job->wide, scratch->input);
         if (job->finds) {
-            job->kernels->improve[job->wide](out->values, out->positions, values, position, lines,
-                                             job->reduction == GANTRY_REDUCE_MAX);
+            job->kernels->improve[job->wide][job->reduction](out->values, out->positions, values,
+                                                             position, lines);
         } else {
             combine_lanes(job, out, values, lines);
         }
@@ -206,9 +208,11 @@ static void run_reduction(cpu_run *run)
     const gantry_operand *x = node->inputs[0];
     int axis = node->attributes->axis;
     gantry_reduction reduction = node->attributes->reduction;
+    gantry_dtype wide =
+        run->kernels->fold[x->dtype][GANTRY_REDUCE_SUM] ? x->dtype : cpu_wide_dtype(x->dtype);
     reduce_job job = {.kernels = run->kernels,
-                      .wide = cpu_wide_dtype(x->dtype),
-                      .size = cpu_dtype_size(cpu_wide_dtype(x->dtype)),
+                      .wide = wide,
+                      .size = cpu_dtype_size(wide),
                       .reduction = reduction == GANTRY_REDUCE_ARGMIN   ? GANTRY_REDUCE_MIN
                                    : reduction == GANTRY_REDUCE_ARGMAX ? GANTRY_REDUCE_MAX
                                                                        : reduction,

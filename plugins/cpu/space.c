@@ -47,15 +47,17 @@ void cpu_space_across(cpu_space *space, const cpu_run *run, int count,
     }
 }
 
-void cpu_space_locate(const cpu_space *space, int64_t row, int64_t column, cpu_view *views)
+int64_t cpu_space_locate(const cpu_space *space, int64_t row, int64_t column, cpu_view *views)
 {
     int64_t offsets[CPU_SPACE_OPERANDS] = {0};
+    int64_t even_rows = 1;
     for (int axis = space->rank - 1; axis >= 0; axis--) {
         int64_t index = row;
         if (axis > 0) {
             index = row % space->shape[axis];
             row /= space->shape[axis];
         }
+        even_rows = axis == space->rank - 1 ? space->shape[axis] - index : even_rows;
         for (int i = 0; i < space->operand_count; i++) {
             offsets[i] += index * space->strides[axis][i];
         }
@@ -64,7 +66,9 @@ void cpu_space_locate(const cpu_space *space, int64_t row, int64_t column, cpu_v
         views[i] = space->origins[i];
         views[i].data =
             (char *)cpu_view_at(&views[i], 0, column) + offsets[i] * cpu_dtype_size(views[i].dtype);
+        views[i].row_stride = space->rank ? space->strides[space->rank - 1][i] : 0;
     }
+    return even_rows;
 }
 
 void cpu_space_line(const cpu_space *space, int64_t index, const gantry_operand *const *operands,

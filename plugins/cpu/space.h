@@ -29,8 +29,9 @@ void cpu_space_add(cpu_space *space, int64_t extent, const int64_t *strides);
 void cpu_space_across(cpu_space *space, const cpu_run *run, int count,
                       const gantry_operand *const *operands, uint32_t omitted);
 
-/* A view of each operand that starts at this position. */
-void cpu_space_locate(const cpu_space *space, int64_t row, int64_t column, cpu_view *views);
+/* A view of each operand that starts at this position. Returns how many of its rows are the
+ * space's. */
+int64_t cpu_space_locate(const cpu_space *space, int64_t row, int64_t column, cpu_view *views);
 
 /* The same for position `index` of all rows * columns, with columns that run along `axis`. */
 void cpu_space_line(const cpu_space *space, int64_t index, const gantry_operand *const *operands,

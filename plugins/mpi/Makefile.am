@@ -1,5 +1,3 @@
-EXTRA_DIST += bench/ranks.py
-
 if BUILD_MPI
 plugin_LTLIBRARIES += plugins/mpi/gantry-mpi.la
 plugins_mpi_gantry_mpi_la_SOURCES = \

@@ -5,4 +5,4 @@ tests_fold_fold_SOURCES = \
 	tests/fold/values.c
 tests_fold_fold_CFLAGS = $(TEST_CFLAGS) $(ZSTD_CFLAGS)
 tests_fold_fold_LDADD = tests/core/libfixtures.la libgantry-models.la $(TEST_LIBS) $(ZSTD_LIBS)
-EXTRA_DIST += bench/fold.py tests/fold/compare_numpy.py
+EXTRA_DIST += tests/fold/compare_numpy.py

@@ -8,7 +8,7 @@ ONNX_TESTS = tests/onnx/test_cases tests/onnx/test_import
 check_PROGRAMS += $(ONNX_TESTS)
 TESTS += $(ONNX_TESTS)
 EXTRA_DIST += tests/onnx/compare_ops.py tests/onnx/compare_peers.py tests/onnx/export_models.py \
-	tests/onnx/run_cases.py bench/compare_onnx.py bench/compare_torch.py
+	tests/onnx/run_cases.py
 
 tests_onnx_test_cases_CFLAGS = $(TEST_CFLAGS)
 tests_onnx_test_cases_LDADD = $(ONNX_TEST_LIBS)

@@ -14,6 +14,16 @@ static void views(twin *t, const recipe *r)
     twin_output(twin_pad(x, SHAPE(0, 2, 1), SHAPE(1, 0, 3), 1));
 }
 
+/* Several tiles along each axis, copied and computed with. */
+static void transposes(twin *t, const recipe *r)
+{
+    array *x = twin_input(t, r->dtype, SHAPE(pick(t, 33, 47), pick(t, 2, 5), pick(t, 257, 300)));
+    array *turned = twin_transpose(x, 0, 2);
+    twin_output(turned);
+    twin_output(twin_transpose(twin_transpose(x, 0, 1), 1, 2));
+    twin_output(twin_binary(GANTRY_OP_MAXIMUM, turned, twin_slice(turned, 1, 0, 1, 1)));
+}
+
 static void empty_views(twin *t, const recipe *r)
 {
     array *x = twin_input(t, r->dtype, SHAPE(5, 7));
@@ -128,6 +138,8 @@ void list_memory_cases(suite *s)
     static const char *const indexers[] = {"gather", "scatter", "update-rows"};
     uint64_t indices = GANTRY_DTYPE_BIT(GANTRY_I32) | GANTRY_DTYPE_BIT(GANTRY_I64);
     add_cases(s, (recipe){.build = views}, "views", GANTRY_DTYPES_DENSE);
+    add_cases(s, (recipe){.build = transposes}, "views/transposes",
+              F32_ONLY | GANTRY_DTYPE_BIT(GANTRY_U8));
     add_case(s, (recipe){.build = empty_views}, "views/empty");
     add_case(s, (recipe){sized_views, GANTRY_F32, GANTRY_SIZE_RUN_TIME, SIZE_ROUNDS},
              "views/run-time-size");

@@ -114,6 +114,20 @@ static void matmul(twin *t, const recipe *r)
     twin_output(twin_matmul(batch, random_view(t, r->dtype, SHAPE(3, k, (n + 3) / 4))));
 }
 
+/* Few rows or one column, with sums long enough to be taken in parts. */
+static void thin_matmul(twin *t, const recipe *r)
+{
+    int64_t m = pick(t, 2, 3);
+    int64_t k = pick(t, 1025, 1100);
+    int64_t n = ragged(t, 4) + 128;
+    array *a = twin_input(t, r->dtype, SHAPE(m, k));
+    array *b = twin_input(t, r->dtype, SHAPE(k, n));
+    twin_output(twin_matmul(a, b));
+    twin_output(twin_linear(a, twin_input(t, r->dtype, SHAPE(9, k))));
+    twin_output(twin_matmul(twin_transpose(b, 0, 1), twin_input(t, r->dtype, SHAPE(k, 1))));
+    twin_output(twin_matmul(twin_input(t, r->dtype, SHAPE(13, k)), twin_slice(b, 1, 1, 19, 1)));
+}
+
 static void sized_matmul(twin *t, const recipe *r)
 {
     int64_t sides[] = {3, 13, 37, 21};
@@ -267,6 +281,10 @@ void list_product_cases(suite *s)
     add_cases(s, (recipe){matmul, .variant = 60000}, "matmul",
               gantry_op_describe(GANTRY_OP_MATMUL)->dtypes & GANTRY_DTYPES_DENSE);
     add_case(s, (recipe){matmul, .variant = 20000000}, "matmul/large");
+    add_cases(s, (recipe){.build = thin_matmul}, "matmul/thin",
+              F32_ONLY | GANTRY_DTYPE_BIT(GANTRY_F64) | GANTRY_DTYPE_BIT(GANTRY_F16) |
+                  GANTRY_DTYPE_BIT(GANTRY_I8) | GANTRY_DTYPE_BIT(GANTRY_I32) |
+                  GANTRY_DTYPE_BIT(GANTRY_U64));
     add_case(s, (recipe){.build = tiny_matmul}, "matmul/tiny");
     for (int axis = 0; axis < 4; axis++) {
         add_case(s, (recipe){sized_matmul, GANTRY_F32, axis, SIZE_ROUNDS}, "matmul/run-time-%c",

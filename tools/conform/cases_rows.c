@@ -76,6 +76,11 @@ static void reduce_layout(twin *t, const recipe *r)
     reduce_along(t, r->dtype, layouts[r->variant].extents, layouts[r->variant].axis);
 }
 
+static void reduce_long_lines(twin *t, const recipe *r)
+{
+    reduce_along(t, r->dtype, SHAPE(3, pick(t, 700, 1100)), 1);
+}
+
 static void reduce_sized(twin *t, const recipe *r)
 {
     int64_t rows = varying_size(t, GANTRY_SIZE_SPECIALIZING, 7);
@@ -159,6 +164,8 @@ void list_row_cases(suite *s)
         add_case(s, (recipe){reduce_layout, .variant = (int64_t)i}, "reduce/%s", layouts[i].name);
     }
     add_case(s, (recipe){reduce_layout, GANTRY_I16, .variant = 0}, "reduce/nothing/i16");
+    add_cases(s, (recipe){.build = reduce_long_lines}, "reduce/long-lines",
+              GANTRY_DTYPES_SIGNED | GANTRY_DTYPES_UNSIGNED | GANTRY_DTYPE_BIT(GANTRY_F64));
     add_case(s, (recipe){reduce_sized, GANTRY_F32, 0, SIZE_ROUNDS}, "reduce/specializing-size");
     add_case(s, (recipe){reduce_sized, GANTRY_F32, 1, SIZE_ROUNDS}, "reduce/run-time-size");
     add_case(s, (recipe){.build = reduce_view}, "reduce/view");

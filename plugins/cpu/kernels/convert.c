@@ -46,12 +46,38 @@ INLINE void move_rows(const cpu_view *to, const cpu_view *from, int64_t rows, in
     }
 }
 
+/* The last squares overlap the ones before them. */
+static void transpose_words(const cpu_view *to, const cpu_view *from, int64_t rows, int64_t columns)
+{
+    for (int64_t left = 0; left < columns; left += LANES) {
+        int64_t column = cpu_min(left, columns - LANES);
+        for (int64_t top = 0; top < rows; top += LANES) {
+            int64_t row = cpu_min(top, rows - LANES);
+            const float *in = (const float *)from->data + column * from->column_stride + row;
+            float *out = (float *)to->data + row * to->row_stride + column;
+            floats square[LANES];
+            UNROLL
+            for (int i = 0; i < LANES; i++) {
+                square[i] = load(in + i * from->column_stride);
+            }
+            transpose(square);
+            UNROLL
+            for (int i = 0; i < LANES; i++) {
+                store(out + i * to->row_stride, square[i]);
+            }
+        }
+    }
+}
+
 /* Goes column by column if the rows are short, or if that takes smaller steps through memory. */
 static void move(const cpu_view *to, const cpu_view *from, int64_t rows, int64_t columns)
 {
-    if (rows > 1 &&
-        ((columns < 8 && rows > 8) || llabs(to->column_stride) + llabs(from->column_stride) >
-                                          llabs(to->row_stride) + llabs(from->row_stride))) {
+    if (rows >= LANES && columns >= LANES && to->column_stride == 1 && from->row_stride == 1 &&
+        cpu_dtype_size(to->dtype) == sizeof(float)) {
+        transpose_words(to, from, rows, columns);
+    } else if (rows > 1 &&
+               ((columns < 8 && rows > 8) || llabs(to->column_stride) + llabs(from->column_stride) >
+                                                 llabs(to->row_stride) + llabs(from->row_stride))) {
         cpu_view target = cpu_view_transposed(to);
         cpu_view source = cpu_view_transposed(from);
         move_rows(&target, &source, columns, rows);
@@ -68,14 +94,26 @@ INLINE float round_to_odd(double value)
     return gantry_f32_from_bits(bits | ((double)rounded != value));
 }
 
+/* Without a branch, which would take a narrow mask in each lane. */
+INLINE int32_t clamp(float x, float lowest, float highest)
+{
+    float number = isnan(x) ? 0 : x;
+    number = number < lowest ? lowest : number;
+    return (int32_t)(number > highest ? highest : number);
+}
+
 #define IS_FLOAT(x) _Generic((x), float : true, double : true, default : false)
 #define AS_FLOAT(x) _Generic((x), float : (float)(x), default : round_to_odd((double)(x)))
+#define AS_REAL(x) _Generic((x), double : (double)(x), default : (float)(x))
+/* A bound that f32 cannot hold becomes the power of two just past it. */
 #define AS_INTEGER(x, type, lowest, highest)                                                       \
-    (!IS_FLOAT(x)                       ? (type)(x)                                                \
-     : (double)(x) >= (double)(highest) ? (type)(highest)                                          \
-     : (double)(x) > (double)(lowest)   ? (type)(x)                                                \
-     : isnan((double)(x))               ? (type)0                                                  \
-                                        : (type)(lowest))
+    (!IS_FLOAT(x) ? (type)(x)                                                                      \
+     : sizeof(type) < sizeof(x) && sizeof(x) == sizeof(float)                                      \
+         ? (type)clamp((float)(x), (float)(lowest), (float)(highest))                              \
+     : AS_REAL(x) >= (float)(highest) ? (type)(highest)                                            \
+     : AS_REAL(x) > (float)(lowest)   ? (type)(x)                                                  \
+     : isnan(AS_REAL(x))              ? (type)0                                                    \
+                                      : (type)(lowest))
 
 /* Each dtype, how it is stored, and how it is made from a value x. */
 #define TARGETS(X, ...)                                                                            \

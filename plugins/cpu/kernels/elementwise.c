@@ -4,14 +4,16 @@
 
 #if defined(HAVE_LIBMVEC) && !defined(__clang__)
 /* glibc declares its vector math only under -ffast-math. */
-#define VECTORISED(name) __typeof__(name) name __attribute__((simd("notinbranch"), const));
-VECTORISED(expf)
-VECTORISED(logf)
-VECTORISED(sinf)
-VECTORISED(cosf)
-VECTORISED(tanhf)
-VECTORISED(erff)
-VECTORISED(powf)
+#define VECTOR_FORM(name) __typeof__(name) name __attribute__((simd("notinbranch"), const));
+#define VECTORISED(name) VECTOR_FORM(name) VECTOR_FORM(name##f)
+VECTORISED(exp)
+VECTORISED(log)
+VECTORISED(sin)
+VECTORISED(cos)
+VECTORISED(tanh)
+VECTORISED(erf)
+VECTORISED(erfc)
+VECTORISED(pow)
 #endif
 
 /* Each list gives ops, and their results in terms of a and b. Minimum and maximum prefer a, so that
@@ -72,29 +74,32 @@ VECTORISED(powf)
     X(DIVIDE, b == 0 ? 0 : a / b, __VA_ARGS__)                                                     \
     X(REMAINDER, b == 0 ? 0 : a % b, __VA_ARGS__)
 
-#define COMPARISONS(X, dtype, type)                                                                \
+#define COMPARISONS(X, dtype, type, ...)                                                           \
     X(EQUAL, a == b, dtype, type, uint8_t)                                                         \
     X(LESS, a < b, dtype, type, uint8_t)                                                           \
     X(LESS_EQUAL, a <= b, dtype, type, uint8_t)
 
-#define WIDE_DTYPES(X, Y) X(Y, F32, float) X(Y, F64, double) X(Y, I64, int64_t) X(Y, U64, uint64_t)
+/* The dtypes that C computes in. */
+#define FLOATS(X, Y) X(Y, F32, float, float) X(Y, F64, double, double)
+#define SIGNED(X, Y)                                                                               \
+    X(Y, I8, int8_t, int8_t)                                                                       \
+    X(Y, I16, int16_t, int16_t) X(Y, I32, int32_t, int32_t) X(Y, I64, int64_t, int64_t)
+#define UNSIGNED(X, Y)                                                                             \
+    X(Y, U8, uint8_t, uint8_t)                                                                     \
+    X(Y, U16, uint16_t, uint16_t) X(Y, U32, uint32_t, uint32_t) X(Y, U64, uint64_t, uint64_t)
+#define NUMBERS(X, Y) FLOATS(X, Y) SIGNED(X, Y) UNSIGNED(X, Y)
 
 #define MAPS(X)                                                                                    \
     FLOAT_OPS(X, f, F32, float, float)                                                             \
     FLOAT_OPS(X, , F64, double, double)                                                            \
     X(GELU, a / 2 * erfc(-a * M_SQRT1_2), F64, double, double)                                     \
-    SIGNED_OPS(X, I32, int32_t, int32_t)                                                           \
-    SIGNED_OPS(X, I64, int64_t, int64_t)                                                           \
-    UNSIGNED_OPS(X, U64, uint64_t, uint64_t)                                                       \
+    SIGNED(SIGNED_OPS, X)                                                                          \
+    UNSIGNED(UNSIGNED_OPS, X)                                                                      \
     BIT_OPS(X, BOOL, uint8_t, uint8_t)                                                             \
     X(NOT, !a, BOOL, uint8_t, uint8_t)                                                             \
-    WIDE_DTYPES(COMPARISONS, X)
+    NUMBERS(COMPARISONS, X)
 
-#define FOLDS(X)                                                                                   \
-    FLOAT_FOLDS(X, F32, float)                                                                     \
-    FLOAT_FOLDS(X, F64, double)                                                                    \
-    INTEGER_FOLDS(X, I64, int64_t)                                                                 \
-    INTEGER_FOLDS(X, U64, uint64_t)
+#define FOLDS(X) FLOATS(FLOAT_FOLDS, X) SIGNED(INTEGER_FOLDS, X) UNSIGNED(INTEGER_FOLDS, X)
 
 #define IS_BINARY(op) ((op) >= GANTRY_OP_ADD && (op) <= GANTRY_OP_XOR)
 
@@ -116,28 +121,76 @@ VECTORISED(powf)
 
 MAPS(DEFINE_MAP)
 
-/* Enough partial totals to hide the latency of an op. */
-enum { PARTIALS = 4 * LANES };
+/* Enough vectors of partial totals to hide the latency of an op. */
+enum { PARTIALS = 4, FOLD_AHEAD = 2048 };
 
-#define DEFINE_FOLD(op, expression, dtype, type)                                                   \
+/* The first `bytes`, a power of two, become the ones that follow them. */
+INLINE floats shift_down(floats vector, size_t bytes)
+{
+    if (bytes < sizeof(float)) {
+        return (floats)((words)vector >> 8 * bytes);
+    }
+    floats shifted = vector;
+    UNROLL
+    for (size_t i = 0; i < LANES; i++) {
+        shifted[i] = vector[i ^ bytes / sizeof(float)];
+    }
+    return shifted;
+}
+
+/* Leaves the total in the first element, of `size` bytes. */
+INLINE floats fold_vectors(const char *x, int64_t count, size_t size, combiner *combine)
+{
+    const int64_t step = sizeof(floats);
+    floats total = load(x);
+    int64_t i = 1;
+    if (count >= PARTIALS) {
+        floats partials[PARTIALS] = {total, load(x + step), load(x + 2 * step), load(x + 3 * step)};
+        for (i = PARTIALS; i + PARTIALS <= count; i += PARTIALS) {
+            prefetch((uintptr_t)(x + i * step) + FOLD_AHEAD);
+            prefetch((uintptr_t)(x + i * step) + FOLD_AHEAD + CPU_CACHE_LINE);
+            UNROLL
+            for (int j = 0; j < PARTIALS; j++) {
+                partials[j] = combine(partials[j], load(x + (i + j) * step));
+            }
+        }
+        total = combine(combine(partials[0], partials[1]), combine(partials[2], partials[3]));
+    }
+    for (; i < count; i++) {
+        total = combine(total, load(x + i * step));
+    }
+    UNROLL
+    for (size_t bytes = sizeof total / 2; bytes >= size; bytes /= 2) {
+        total = combine(total, shift_down(total, bytes));
+    }
+    return total;
+}
+
+#define DEFINE_FOLD(op, expression, dtype, type, ...)                                              \
+    INLINE floats lanes_##op##_##dtype(floats a, floats b)                                         \
+    {                                                                                              \
+        union {                                                                                    \
+            floats all;                                                                            \
+            type each[LANES_OF(type)];                                                             \
+        } x = {a}, y = {b};                                                                        \
+        SIMD for (int i = 0; i < LANES_OF(type); i++)                                              \
+        {                                                                                          \
+            x.each[i] = op##_##dtype(x.each[i], y.each[i]);                                        \
+        }                                                                                          \
+        return x.all;                                                                              \
+    }                                                                                              \
     static void fold_##op##_##dtype(void *total, const void *values, int64_t count)                \
     {                                                                                              \
         const type *x = values;                                                                    \
         type result = *(type *)total;                                                              \
-        int64_t i = 0;                                                                             \
-        if (count >= PARTIALS) {                                                                   \
-            type partials[PARTIALS];                                                               \
-            memcpy(partials, x, sizeof partials);                                                  \
-            for (i = PARTIALS; i + PARTIALS <= count; i += PARTIALS) {                             \
-                map_##op##_##dtype(partials, (const void *[]){partials, x + i}, PARTIALS);         \
-            }                                                                                      \
-            UNROLL for (int width = PARTIALS / 2; width > 0; width /= 2)                           \
-            {                                                                                      \
-                map_##op##_##dtype(partials, (const void *[]){partials, partials + width}, width); \
-            }                                                                                      \
-            result = op##_##dtype(result, partials[0]);                                            \
+        int64_t vectors = count / LANES_OF(type);                                                  \
+        if (vectors > 0) {                                                                         \
+            type first;                                                                            \
+            floats folded = fold_vectors(values, vectors, sizeof first, lanes_##op##_##dtype);     \
+            memcpy(&first, &folded, sizeof first);                                                 \
+            result = op##_##dtype(result, first);                                                  \
         }                                                                                          \
-        for (; i < count; i++) {                                                                   \
+        for (int64_t i = vectors * LANES_OF(type); i < count; i++) {                               \
             result = op##_##dtype(result, x[i]);                                                   \
         }                                                                                          \
         *(type *)total = result;                                                                   \
@@ -151,28 +204,34 @@ enum { PARTIALS = 4 * LANES };
         *(type *)total = result;                                                                   \
     }
 
-#define DEFINE_FIND(unused, dtype, type)                                                           \
-    static int64_t find_##dtype(const void *wanted, const void *values, int64_t count)             \
-    {                                                                                              \
-        const type *x = values;                                                                    \
-        int64_t i = 0;                                                                             \
-        while (i + 1 < count && x[i] != *(const type *)wanted && !isnan((double)x[i])) {           \
-            i++;                                                                                   \
-        }                                                                                          \
-        return i;                                                                                  \
-    }                                                                                              \
-    static void improve_##dtype(void *totals, int64_t *positions, const void *values,              \
-                                int64_t position, int64_t count, bool largest)                     \
+#define IS_NAN(x) _Generic((x), float : isnan((float)(x)), double : isnan((double)(x)), default : 0)
+
+#define DEFINE_IMPROVE(op, holds, dtype, type)                                                     \
+    static void improve_##op##_##dtype(void *totals, int64_t *positions, const void *values,       \
+                                       int64_t position, int64_t count)                            \
     {                                                                                              \
         SIMD for (int64_t i = 0; i < count; i++)                                                   \
         {                                                                                          \
             type total = ((type *)totals)[i];                                                      \
             type x = ((const type *)values)[i];                                                    \
-            type best = largest ? MAXIMUM_##dtype(total, x) : MINIMUM_##dtype(total, x);           \
-            positions[i] = best != total && !isnan((double)total) ? position : positions[i];       \
-            ((type *)totals)[i] = best;                                                            \
+            int64_t before = positions[i];                                                         \
+            positions[i] = (total holds x) | IS_NAN(total) ? before : position;                    \
+            ((type *)totals)[i] = op##_##dtype(total, x);                                          \
         }                                                                                          \
     }
+
+#define DEFINE_FIND(unused, dtype, type, ...)                                                      \
+    static int64_t find_##dtype(const void *wanted, const void *values, int64_t count)             \
+    {                                                                                              \
+        const type *x = values;                                                                    \
+        int64_t i = 0;                                                                             \
+        while (i + 1 < count && x[i] != *(const type *)wanted && !IS_NAN(x[i])) {                  \
+            i++;                                                                                   \
+        }                                                                                          \
+        return i;                                                                                  \
+    }                                                                                              \
+    DEFINE_IMPROVE(MINIMUM, <=, dtype, type)                                                       \
+    DEFINE_IMPROVE(MAXIMUM, >=, dtype, type)
 
 #define DEFINE_SELECT(bits)                                                                        \
     static void select_##bits(void *out, const void *const *inputs, int64_t count)                 \
@@ -189,7 +248,7 @@ enum { PARTIALS = 4 * LANES };
     }
 
 FOLDS(DEFINE_FOLD)
-WIDE_DTYPES(DEFINE_FIND, )
+NUMBERS(DEFINE_FIND, )
 DEFINE_SELECT(8)
 DEFINE_SELECT(16)
 DEFINE_SELECT(32)
@@ -204,18 +263,19 @@ enum {
 
 #define ADD_MAP(op, expression, dtype, ...)                                                        \
     kernels->map[GANTRY_##dtype][GANTRY_OP_##op] = map_##op##_##dtype;
-#define ADD_FOLD(op, expression, dtype, type)                                                      \
+#define ADD_FOLD(op, expression, dtype, ...)                                                       \
     kernels->fold[GANTRY_##dtype][REDUCE_##op] = fold_##op##_##dtype;                              \
     kernels->scan[GANTRY_##dtype][REDUCE_##op] = scan_##op##_##dtype;
-#define ADD_FIND(unused, dtype, type)                                                              \
+#define ADD_FIND(unused, dtype, ...)                                                               \
     kernels->find[GANTRY_##dtype] = find_##dtype;                                                  \
-    kernels->improve[GANTRY_##dtype] = improve_##dtype;
+    kernels->improve[GANTRY_##dtype][GANTRY_REDUCE_MIN] = improve_MINIMUM_##dtype;                 \
+    kernels->improve[GANTRY_##dtype][GANTRY_REDUCE_MAX] = improve_MAXIMUM_##dtype;
 
 void PER_ISA(cpu_add_elementwise)(cpu_kernels *kernels)
 {
     MAPS(ADD_MAP)
     FOLDS(ADD_FOLD)
-    WIDE_DTYPES(ADD_FIND, )
+    NUMBERS(ADD_FIND, )
     cpu_map_kernel *selects[] = {[1] = select_8, [2] = select_16, [4] = select_32, [8] = select_64};
     for (gantry_dtype dtype = GANTRY_F32; dtype <= GANTRY_BOOL; dtype++) {
         kernels->map[dtype][GANTRY_OP_SELECT] = selects[cpu_dtype_size(dtype)];

@@ -19,6 +19,7 @@ typedef struct block {
     int64_t lanes; /* that are multiplied: half of the panel's width, or all of it */
     int64_t start;
     int64_t depth;
+    bool streams;
     cpu_lookahead next;
     int64_t fetching_rows; /* the strips after this many rows have nothing left to fetch */
 } block;
@@ -35,24 +36,6 @@ INLINE floats gather(const char *from, int64_t stride, int64_t count, gantry_dty
         memcpy(elements + i * size, from + i * stride * size, (size_t)size);
     }
     return load_as_floats(elements, dtype);
-}
-
-INLINE void transpose(floats vectors[LANES])
-{
-    UNROLL
-    for (int round = 1; round < LANES; round *= 2) {
-        floats zipped[LANES];
-        UNROLL
-        for (int i = 0; i < LANES; i++) {
-            floats a = vectors[i / 2];
-            floats b = vectors[i / 2 + LANES / 2];
-            zipped[i] = i % 2 ? zip_high(a, b) : zip_low(a, b);
-        }
-        UNROLL
-        for (int i = 0; i < LANES; i++) {
-            vectors[i] = zipped[i];
-        }
-    }
 }
 
 INLINE void fill_panel_dense(const block *part, gantry_dtype dtype)
@@ -196,7 +179,7 @@ static void multiply_panel(block *part)
 INLINE void multiply_block(block *part, gantry_dtype dtype)
 {
     const cpu_product *product = part->product;
-    if (product->next.row_bytes == 0) {
+    if (product->next.row_bytes == 0 && !part->streams) {
         part->next = aim_at_next_panel(part);
     }
     int64_t bytes = cpu_dtype_size(dtype) * PANEL_WIDTH * LOOKAHEAD_DEPTH;
@@ -296,17 +279,26 @@ INLINE void multiply_as(const cpu_product *product, gantry_dtype dtype)
         multiply_by_dots(product, dtype);
         return;
     }
-    block part = {.product = product, .next = product->next};
-    for (; part.column < product->columns; part.column += PANEL_WIDTH) {
-        part.columns = cpu_min(PANEL_WIDTH, product->columns - part.column);
-        part.lanes = cpu_round_up(part.columns, PANEL_WIDTH / 2);
-        part.start = 0;
-        do {
-            part.depth = cpu_min(CPU_PANEL_DEPTH, product->depth - part.start);
-            multiply_block(&part, dtype);
-            part.start += CPU_PANEL_DEPTH;
-        } while (part.start < product->depth);
-    }
+    /* A few rows read a wide operand where it lies, a band at a time. */
+    bool streams = !product->layout && product->rows <= CPU_STRIP_ROWS &&
+                   product->right.row_stride == 1 && product->next.row_bytes == 0 &&
+                   product->columns > (int64_t)2 * CPU_PANEL_COLUMNS;
+    block part = {.product = product, .next = product->next, .streams = streams};
+    int64_t band = 0;
+    do {
+        int64_t end = streams ? cpu_min(product->depth, band + CPU_SHALLOW_DEPTH) : product->depth;
+        for (part.column = 0; part.column < product->columns; part.column += PANEL_WIDTH) {
+            part.columns = cpu_min(PANEL_WIDTH, product->columns - part.column);
+            part.lanes = cpu_round_up(part.columns, PANEL_WIDTH / 2);
+            part.start = band;
+            do {
+                part.depth = cpu_min(CPU_PANEL_DEPTH, end - part.start);
+                multiply_block(&part, dtype);
+                part.start += CPU_PANEL_DEPTH;
+            } while (part.start < end);
+        }
+        band = end;
+    } while (band < product->depth);
 }
 
 static void multiply_floats(const cpu_product *product)

@@ -18,6 +18,8 @@ enum {
     CPU_TILE_ROWS = 16,
     CPU_PANEL_COLUMNS = 64,
     CPU_PANEL_DEPTH = 256,
+    /* A few rows are bound by reading the right operand, which a shallow panel does in order. */
+    CPU_SHALLOW_DEPTH = 16,
     CPU_PANEL_BYTES = sizeof(float) * CPU_PANEL_COLUMNS * CPU_PANEL_DEPTH
 };
 
@@ -52,6 +54,7 @@ typedef struct cpu_lookahead {
 
 /* out[row][i] = the sum over `depth` of left[row] * right[first + i], for i below `columns`. */
 typedef struct cpu_product {
+    const struct cpu_kernels *kernels;
     const void *left;
     int64_t left_stride;
     cpu_view right;
@@ -86,7 +89,8 @@ typedef struct cpu_kernels {
     /* NULL where the op runs in the wide dtype, or not at all. `out` may be an input. */
     cpu_map_kernel *map[CPU_DTYPES][GANTRY_OP_LIMIT];
 
-    /* For wide dtypes. These combine `total` with the values, and change it only if they must. */
+    /* Not for 16-bit floats or bool. These combine `total` with the values, and change it only if
+     * they must. */
     void (*fold[CPU_DTYPES][CPU_REDUCTIONS])(void *total, const void *values, int64_t count);
     void (*scan[CPU_DTYPES][CPU_REDUCTIONS])(void *total, void *out, const void *values,
                                              int64_t count);
@@ -94,8 +98,9 @@ typedef struct cpu_kernels {
     int64_t (*find[CPU_DTYPES])(const void *wanted, const void *values, int64_t count);
 
     /* Where a value beats its total, it replaces that, and `position` is noted. */
-    void (*improve[CPU_DTYPES])(void *totals, int64_t *positions, const void *values,
-                                int64_t position, int64_t count, bool largest);
+    void (*improve[CPU_DTYPES][CPU_REDUCTIONS])(void *totals, int64_t *positions,
+                                                const void *values, int64_t position,
+                                                int64_t count);
 
     const struct cpu_summary_kernels *summary; /* see summary.h */
 
@@ -110,6 +115,8 @@ typedef struct cpu_kernels {
 
     /* The left operand and the result are f32; the right is f32, f16, bf16 or packed. */
     cpu_product_kernel *multiply_floats;
+    /* The left operand and the result are f64, i32 or i64. */
+    cpu_product_kernel *multiply_others[CPU_DTYPES];
     /* The left operand is in strips of units. NULL if the layout has no int8 kernel. */
     cpu_product_kernel *(*find_multiply_units)(const gantry_layout *layout);
     /* The same for a left operand of bf16, or NULL without tiles. The kernel reads and writes rows

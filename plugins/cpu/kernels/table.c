@@ -8,6 +8,7 @@ void PER_ISA(cpu_add_kernels)(cpu_kernels *kernels)
     PER_ISA(cpu_add_summary)(kernels);
     PER_ISA(cpu_add_float_products)(kernels);
     PER_ISA(cpu_add_int8_products)(kernels);
+    PER_ISA(cpu_add_other_products)(kernels);
     PER_ISA(cpu_add_panel_products)(kernels);
     PER_ISA(cpu_add_winograd)(kernels);
 }

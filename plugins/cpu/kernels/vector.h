@@ -71,6 +71,8 @@ typedef int32_t integers __attribute__((vector_size(LANES * 4)));
 typedef uint32_t words __attribute__((vector_size(LANES * 4)));
 typedef uint16_t halves __attribute__((vector_size(LANES * 2)));
 
+#define LANES_OF(type) ((int)(sizeof(floats) / sizeof(type)))
+
 /* Adding this to a small float rounds it to an integer, which ends up in the lowest bits. */
 #define ROUNDER 12582912.0F
 
@@ -80,6 +82,7 @@ void PER_ISA(cpu_add_rows)(cpu_kernels *kernels);
 void PER_ISA(cpu_add_summary)(cpu_kernels *kernels);
 void PER_ISA(cpu_add_float_products)(cpu_kernels *kernels);
 void PER_ISA(cpu_add_int8_products)(cpu_kernels *kernels);
+void PER_ISA(cpu_add_other_products)(cpu_kernels *kernels);
 void PER_ISA(cpu_add_panel_products)(cpu_kernels *kernels);
 void PER_ISA(cpu_add_winograd)(cpu_kernels *kernels);
 
@@ -109,6 +112,13 @@ INLINE void store(void *to, floats vector)
     memcpy(to, &vector, sizeof vector);
 }
 
+#ifdef CPU_AVX2
+INLINE integers first_lanes(int64_t count)
+{
+    return (integers){0, 1, 2, 3, 4, 5, 6, 7} < (int32_t)count;
+}
+#endif
+
 /* The first `count` lanes, which may be more than there are; `fill` goes in the others. */
 INLINE floats load_some(const float *from, int64_t count, float fill)
 {
@@ -117,6 +127,9 @@ INLINE floats load_some(const float *from, int64_t count, float fill)
     }
 #ifdef CPU_AVX512
     return _mm512_mask_loadu_ps(splat(fill), (__mmask16)((1U << count) - 1), from);
+#elif defined(CPU_AVX2)
+    return _mm256_blendv_ps(splat(fill), _mm256_maskload_ps(from, (__m256i)first_lanes(count)),
+                            (floats)first_lanes(count));
 #else
     floats vector = splat(fill);
     memcpy(&vector, from, (size_t)count * sizeof(float));
@@ -132,6 +145,8 @@ INLINE void store_some(float *to, floats vector, int64_t count)
     }
 #ifdef CPU_AVX512
     _mm512_mask_storeu_ps(to, (__mmask16)((1U << count) - 1), vector);
+#elif defined(CPU_AVX2)
+    _mm256_maskstore_ps(to, (__m256i)first_lanes(count), vector);
 #else
     floats copy = vector;
     memcpy(to, &copy, (size_t)count * sizeof(float));
@@ -208,6 +223,24 @@ INLINE floats zip_low(floats a, floats b)
 INLINE floats zip_high(floats a, floats b)
 {
     return __builtin_shufflevector(a, b, ZIP_HIGH);
+}
+
+INLINE void transpose(floats vectors[LANES])
+{
+    UNROLL
+    for (int round = 1; round < LANES; round *= 2) {
+        floats zipped[LANES];
+        UNROLL
+        for (int i = 0; i < LANES; i++) {
+            floats a = vectors[i / 2];
+            floats b = vectors[i / 2 + LANES / 2];
+            zipped[i] = i % 2 ? zip_high(a, b) : zip_low(a, b);
+        }
+        UNROLL
+        for (int i = 0; i < LANES; i++) {
+            vectors[i] = zipped[i];
+        }
+    }
 }
 
 INLINE void prefetch(uintptr_t address)
