@@ -36,7 +36,8 @@ CPU_KERNELS = \
 	plugins/cpu/kernels/table.c \
 	plugins/cpu/kernels/vector.h \
 	plugins/cpu/kernels/winograd.c
-CPU_KERNEL_CFLAGS = $(AM_CFLAGS) -fopenmp-simd -ffp-contract=fast -fno-math-errno -fno-trapping-math
+CPU_KERNEL_CFLAGS = $(AM_CFLAGS) -fopenmp-simd -ffp-contract=fast -fno-math-errno -fno-trapping-math \
+	-falign-loops=32
 noinst_LTLIBRARIES += $(CPU_KERNEL_LIBS)
 
 CPU_KERNEL_LIBS = plugins/cpu/libbaseline.la

@@ -7,6 +7,7 @@
 
 enum {
     CPU_TILE_ELEMENTS = 1024,
+    CPU_AHEAD_STREAMS = 4,
     /* A node may load three operands, widen two, compute, narrow and store. */
     CPU_MAX_INSTRUCTIONS = 8 * GANTRY_GROUP_MAX_NODES
 };
@@ -45,7 +46,8 @@ typedef struct cpu_instruction {
 typedef struct cpu_expression {
     const cpu_instruction *code;
     int count;
-    int row_axis; /* of its operands, or negative; their last axis has the columns */
+    int computations; /* how many of the instructions are CPU_COMPUTE */
+    int row_axis;     /* of its operands, or negative; their last axis has the columns */
     int outer_axes;
     int64_t scratch_bytes;
 } cpu_expression;
@@ -69,7 +71,15 @@ static inline bool cpu_is_copy(const cpu_expression *expression)
 cpu_map_kernel *cpu_find_map_kernel(const cpu_kernels *kernels, const gantry_node *node,
                                     gantry_dtype *dtype);
 
-/* At most CPU_TILE_ELEMENTS positions. */
+/* The memory that follows a tile. Each computation fetches a share of it, since the processor
+ * would otherwise wait for memory in the first and leave it idle in the others. */
+typedef struct cpu_ahead {
+    int count;
+    const char *next[CPU_AHEAD_STREAMS];
+    int64_t shares[CPU_AHEAD_STREAMS];
+} cpu_ahead;
+
+/* At most CPU_TILE_ELEMENTS positions, unless it is only copied. */
 typedef struct cpu_tile {
     const int64_t *outer; /* along the outer axes; 0 along the rows */
     int64_t row;
@@ -77,10 +87,12 @@ typedef struct cpu_tile {
     int64_t rows;
     int64_t columns;
     const cpu_view *anchors; /* in the group's order */
+    cpu_ahead *ahead;        /* or NULL */
     char *scratch;
     int64_t filled; /* how far the scratch holds the uniform values: 0 at first */
 } cpu_tile;
 
+void cpu_aim_ahead(const cpu_run *run, const cpu_expression *expression, const cpu_tile *tile);
 void cpu_evaluate(cpu_run *run, const cpu_expression *expression, cpu_tile *tile);
 
 /* The dtype in which a matmul sums, and in which its results reach a tile. */

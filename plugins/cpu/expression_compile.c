@@ -190,6 +190,9 @@ cpu_expression cpu_compile_expression(const cpu_kernels *kernels, const gantry_g
     int row_axis = group->nodes[group->prologue_count]->output->rank - 2;
     cpu_expression expression = {code, state.count, .outer_axes = row_axis,
                                  .scratch_bytes = assign_slots(code, state.count)};
+    for (int i = 0; i < state.count; i++) {
+        expression.computations += code[i].kind == CPU_COMPUTE;
+    }
     cpu_choose_rows(&expression, code, row_axis);
     return expression;
 }

@@ -87,6 +87,32 @@ static void scatter(cpu_run *run, const gantry_node *node, const cpu_tile *tile,
     }
 }
 
+void cpu_aim_ahead(const cpu_run *run, const cpu_expression *expression, const cpu_tile *tile)
+{
+    cpu_ahead *ahead = tile->ahead;
+    ahead->count = 0;
+    for (int i = 0; i < expression->count && ahead->count < CPU_AHEAD_STREAMS; i++) {
+        const cpu_instruction *instruction = &expression->code[i];
+        if (instruction->operand && instruction->column_stride == 1 &&
+            (tile->rows == 1 || instruction->row_stride == tile->columns)) {
+            cpu_view view = view_of(run, instruction, expression->outer_axes, tile);
+            int64_t bytes = tile->rows * tile->columns * cpu_dtype_size(view.dtype);
+            ahead->next[ahead->count] = (const char *)view.data + bytes;
+            ahead->shares[ahead->count++] = bytes / expression->computations;
+        }
+    }
+}
+
+static __attribute__((noinline)) void fetch_share(cpu_ahead *ahead)
+{
+    for (int i = 0; i < ahead->count; i++) {
+        for (int64_t offset = 0; offset < ahead->shares[i]; offset += CPU_CACHE_LINE) {
+            __builtin_prefetch(ahead->next[i] + offset, 0, 2);
+        }
+        ahead->next[i] += ahead->shares[i];
+    }
+}
+
 void cpu_evaluate(cpu_run *run, const cpu_expression *expression, cpu_tile *tile)
 {
     if (cpu_is_copy(expression)) {
@@ -123,6 +149,9 @@ void cpu_evaluate(cpu_run *run, const cpu_expression *expression, cpu_tile *tile
             values[i] = load(run, &tile->anchors[instruction->anchor], tile, result);
             break;
         case CPU_COMPUTE:
+            if (tile->ahead) {
+                fetch_share(tile->ahead);
+            }
             instruction->kernel(
                 result, (const void *[]){values[inputs[0]], values[inputs[1]], values[inputs[2]]},
                 count);

@@ -5,8 +5,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The columns of a tile that has a transposed operand, which then uses all of each cache line. */
-enum { TRANSPOSED_COLUMNS = 32, COPIED_COLUMNS = 64, LONG_AXIS = 8 };
+enum {
+    /* The columns of a tile that has a transposed operand, which then uses all of each cache line.
+     */
+    TRANSPOSED_COLUMNS = 32,
+    COPIED_COLUMNS = 64,
+    LONG_AXIS = 8,
+    UNCACHED_TILES = 4096
+};
 
 typedef struct map {
     cpu_expression expression;
@@ -45,7 +51,10 @@ static void run_tiles(const void *context, int64_t item, char *scratch)
     int64_t end = cpu_min(job->tiles, index + job->tiles_per_item);
     int64_t plane = index / across / down;
     int64_t outer[GANTRY_MAX_RANK];
+    bool fetches = expression->computations > 1 && job->tiles >= UNCACHED_TILES;
+    cpu_ahead ahead;
     cpu_tile tile = {.outer = outer,
+                     .ahead = fetches ? &ahead : NULL,
                      .row = index / across % down * job->tile_rows,
                      .column = index % across * job->tile_columns,
                      .scratch = scratch};
@@ -56,6 +65,9 @@ static void run_tiles(const void *context, int64_t item, char *scratch)
     for (; index < end; index++) {
         tile.columns = cpu_min(job->tile_columns, job->columns - tile.column);
         tile.rows = cpu_min(job->tile_rows, job->rows - tile.row);
+        if (fetches) {
+            cpu_aim_ahead(job->run, expression, &tile);
+        }
         cpu_evaluate(job->run, expression, &tile);
         bool carries = advance(&tile.column, tile.columns, job->columns) &&
                        advance(&tile.row, tile.rows, job->rows);

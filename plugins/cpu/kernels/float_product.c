@@ -4,7 +4,8 @@
 
 enum {
     DOT_COLUMNS = 4,
-    DOT_ROWS = LANES / DOT_COLUMNS,
+    DOT_ROWS = REGISTERS == 32 ? 4 : 3,
+    DOT_SUMS = 4 * DOT_COLUMNS, /* a multiple of LANES */
     FEW_ROWS = 20,
     /* How often a strip looks ahead, and how far dot products do. */
     LOOKAHEAD_DEPTH = 16,
@@ -201,7 +202,7 @@ INLINE void multiply_block(block *part, gantry_dtype dtype)
     }
 }
 
-INLINE void add_dots(floats sums[LANES], const float *left, int64_t left_stride,
+INLINE void add_dots(floats sums[DOT_SUMS], const float *left, int64_t left_stride,
                      const char *const right[DOT_COLUMNS], int64_t k, int64_t count,
                      gantry_dtype dtype, int rows)
 {
@@ -231,8 +232,8 @@ INLINE void take_dots(const cpu_product *product, int64_t row, int64_t column, c
                    index * product->right.row_stride * cpu_dtype_size(dtype);
     }
 
-    floats sums[LANES];
-    clear(sums, LANES);
+    floats sums[DOT_SUMS];
+    clear(sums, DOT_SUMS);
     int64_t k = 0;
     for (; k + LANES <= product->depth; k += LANES) {
         look_ahead(next);
@@ -241,8 +242,11 @@ INLINE void take_dots(const cpu_product *product, int64_t row, int64_t column, c
     if (k < product->depth) {
         add_dots(sums, left, product->left_stride, right, k, product->depth - k, dtype, rows);
     }
-    float totals[LANES];
-    store(totals, combine_each(sums, add));
+    float totals[DOT_SUMS];
+    UNROLL
+    for (int i = 0; i < rows * DOT_COLUMNS; i += LANES) {
+        store(totals + i, combine_each(sums + i, add));
+    }
     UNROLL
     for (int64_t r = 0; r < rows; r++) {
         memcpy((float *)product->out + (row + r) * product->out_stride + column,
@@ -254,6 +258,7 @@ INLINE void multiply_by_dots(const cpu_product *product, gantry_dtype dtype)
 {
     int64_t size = cpu_dtype_size(dtype);
     int64_t passes = cpu_divide_up(product->rows, DOT_ROWS);
+    int64_t rows = cpu_divide_up(product->rows, passes);
     cpu_lookahead next = product->next;
     next.lines = cpu_divide_up(size * DOT_COLUMNS * LANES, passes * CPU_CACHE_LINE);
     int64_t row_bytes = product->depth * size;
@@ -265,9 +270,9 @@ INLINE void multiply_by_dots(const cpu_product *product, gantry_dtype dtype)
                             (uintptr_t)((product->first + column + distance) * stride);
             next = (cpu_lookahead){row, row_bytes, stride, next.lines, 0};
         }
-        for (int64_t row = 0; row < product->rows; row += DOT_ROWS) {
-            WITH_CONSTANT_ROWS(cpu_min(product->rows - row, DOT_ROWS), take_dots, product, row,
-                               column, &next, dtype);
+        for (int64_t row = 0; row < product->rows; row += rows) {
+            WITH_CONSTANT_ROWS(cpu_min(product->rows - row, rows), take_dots, product, row, column,
+                               &next, dtype);
         }
     }
 }
