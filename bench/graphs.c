@@ -32,7 +32,7 @@ static gantry_plan *finish(bench *self, gantry_value *result)
     gantry_plan *plan = NULL;
     gantry_output(self->graph, "y", result);
     require(gantry_plan_create(self->scheduler, self->graph, &plan));
-    require(gantry_plan_reserve(plan));
+    require(gantry_plan_compile(plan));
     gantry_release(self->graph);
     return plan;
 }

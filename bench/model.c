@@ -50,7 +50,7 @@ void probe_model(gantry_runtime *runtime, const char *model_path)
                                        .top_p = 0.9};
     require(gantry_model_open(model_path, &model));
     require(gantry_session_create(runtime, model, NULL, &session));
-    require(gantry_plan_reserve(gantry_session_plan(session)));
+    require(gantry_plan_compile(gantry_session_plan(session)));
     require(gantry_sampler_create(gantry_model_describe(model)->vocabulary, &sampling, &sampler));
     long before = allocations;
     if (before == 0) {

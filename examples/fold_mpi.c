@@ -100,14 +100,14 @@ int main(int argc, char **argv)
     check(argc == 2 ? GANTRY_OK : gantry_fail(GANTRY_ERROR_ARGUMENT, "it takes one file"));
 
     gantry_array_file *file = NULL;
-    check(gantry_array_open(argv[1], NULL, &file));
-    const gantry_source *source = gantry_array_source(file);
+    check(gantry_array_file_open(argv[1], NULL, &file));
+    const gantry_source *source = gantry_array_file_source(file);
     gantry_partial own = fold_slice(source, rank, ranks);
     gantry_partial total = reduce(&own);
     if (rank == 0) {
         print(&total, source->dtype);
     }
-    gantry_array_close(file);
+    gantry_array_file_release(file);
     MPI_Finalize();
     return EXIT_SUCCESS;
 }

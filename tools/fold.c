@@ -111,11 +111,11 @@ gantry_status run_fold(invocation *call)
     request.fold.chunk_bytes = (uint64_t)chunk_bytes;
 
     gantry_array_file *file = NULL;
-    TRY(gantry_array_open(call->operands[1], &request.file, &file));
-    const gantry_source *source = gantry_array_source(file);
+    TRY(gantry_array_file_open(call->operands[1], &request.file, &file));
+    const gantry_source *source = gantry_array_file_source(file);
     gantry_status status = parse_slice(slice, source, &request);
     status = status == GANTRY_OK ? parse_axes(axes, source, &request) : status;
     status = status == GANTRY_OK ? fold_source(call, &request, source) : status;
-    gantry_array_close(file);
+    gantry_array_file_release(file);
     return status;
 }

@@ -76,11 +76,6 @@ static inline int64_t box_elements(const space *slice, const box *place)
     return space_product(slice, place->count, UINT32_MAX);
 }
 
-static inline int64_t box_records(const space *slice, const box *place)
-{
-    return space_product(slice, place->count, ~space_run(slice));
-}
-
 /* ---- route.c ---- */
 
 /* Chooses the workers and the size of a chunk. */

@@ -98,10 +98,7 @@ static uint64_t buffer_bytes(const job *shared)
 
 static gantry_status open_workshop(workshop *self)
 {
-    char devices[128];
-    snprintf(devices, sizeof devices, "%s%s", self->device->name,
-             device_is_fallback(self->device) ? "" : ",-" FALLBACK_BACKEND);
-    TRY(gantry_scheduler_create(self->job->runtime, devices, &self->scheduler));
+    TRY(scheduler_create_alone(self->device, &self->scheduler));
     TRY(device_open(self->device));
     return is_remote(self) ? staging_open(&self->stage, self->device, buffer_bytes(self->job))
                            : GANTRY_OK;

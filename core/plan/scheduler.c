@@ -178,3 +178,11 @@ gantry_status gantry_scheduler_reset(gantry_scheduler *scheduler)
     scheduler->lessons.count = 0;
     return scheduler_leave(scheduler, residents_clear_state(scheduler));
 }
+
+gantry_status scheduler_create_alone(const device *target, gantry_scheduler **scheduler)
+{
+    char devices[128];
+    snprintf(devices, sizeof devices, "%s%s", target->name,
+             device_is_fallback(target) ? "" : ",-" FALLBACK_BACKEND);
+    return gantry_scheduler_create(target->plugin->runtime, devices, scheduler);
+}

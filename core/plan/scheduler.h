@@ -59,6 +59,9 @@ gantry_status scheduler_leave(gantry_scheduler *scheduler, gantry_status result)
 /* Whether the caller or GANTRY_BACKENDS stated an order of devices. */
 bool scheduler_has_priority(const gantry_scheduler *scheduler);
 
+/* Of one device, without a fallback. */
+gantry_status scheduler_create_alone(const device *target, gantry_scheduler **scheduler);
+
 /* Fills in `devices`, which may start drivers. */
 gantry_status scheduler_find_devices(gantry_scheduler *scheduler);
 

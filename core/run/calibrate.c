@@ -1,7 +1,7 @@
 /* Measures a device's rates, by timing ordinary plans on it. */
 #include "core/graph/tensor.h"
+#include "core/plan/scheduler.h"
 #include "core/runtime/rates.h"
-#include "core/runtime/runtime.h"
 
 #include <gantry/half.h>
 
@@ -166,10 +166,7 @@ static gantry_status calibrate(gantry_runtime *runtime, const char *name,
     gantry_rates rates = target->rates;
     pthread_mutex_unlock(&runtime->lock);
 
-    char alone[128];
-    snprintf(alone, sizeof alone, "%s%s", target->name,
-             device_is_fallback(target) ? "" : ",-" FALLBACK_BACKEND);
-    TRY(gantry_scheduler_create(runtime, alone, scheduler));
+    TRY(scheduler_create_alone(target, scheduler));
     gantry_scheduler_options plain = {.struct_size = sizeof plain, .level = GANTRY_LEVEL_STANDARD};
     TRY(gantry_scheduler_set_options(*scheduler, &plain));
     TRY(measure_compute(*scheduler, target, &rates));

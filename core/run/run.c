@@ -228,7 +228,7 @@ void gantry_plan_cancel(gantry_plan *plan)
     }
 }
 
-gantry_status gantry_plan_reserve(gantry_plan *plan)
+gantry_status gantry_plan_compile(gantry_plan *plan)
 {
     REQUIRE(plan);
     TRY(plan_enter(plan));

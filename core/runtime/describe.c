@@ -84,3 +84,19 @@ gantry_status gantry_runtime_describe(gantry_runtime *runtime, const gantry_runt
     runtime_leave(runtime);
     return status;
 }
+
+gantry_status gantry_runtime_open_device(gantry_runtime *runtime, const char *name,
+                                         uint64_t *budget)
+{
+    REQUIRE(runtime);
+    REQUIRE(name);
+    TRY(runtime_enter(runtime));
+    device *target = NULL;
+    gantry_status status = selection_find(runtime, name, &target);
+    status = status ? status : device_open(target);
+    if (status == GANTRY_OK && budget) {
+        *budget = atomic_load(&target->pool->account->budget);
+    }
+    runtime_leave(runtime);
+    return status;
+}

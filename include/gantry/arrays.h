@@ -33,14 +33,15 @@ typedef struct gantry_array_options {
 
 /* Opens a .npy, safetensors, GGUF or .tet file, told by its content, or a raw one. `options` may be
  * NULL. GGUF's block formats are decoded to f32. */
-GANTRY_API gantry_status gantry_array_open(const char *path, const gantry_array_options *options,
-                                           gantry_array_file **file);
+GANTRY_API gantry_status gantry_array_file_open(const char *path,
+                                                const gantry_array_options *options,
+                                                gantry_array_file **file);
 
-/* Valid until the file is closed. Several folds may read it at once. */
-GANTRY_API const gantry_source *gantry_array_source(const gantry_array_file *file);
+/* Valid until the file is released. Several folds may read it at once. */
+GANTRY_API const gantry_source *gantry_array_file_source(const gantry_array_file *file);
 
 /* NULL is ignored. */
-GANTRY_API void gantry_array_close(gantry_array_file *file);
+GANTRY_API void gantry_array_file_release(gantry_array_file *file);
 
 #ifdef __cplusplus
 }

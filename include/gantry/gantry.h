@@ -253,7 +253,7 @@ typedef struct gantry_device_info {
     bool selected;    /* used by a scheduler that names no devices */
     const char *reason;
     const gantry_capabilities *capabilities;
-    uint64_t budget; /* the memory that plans may use there */
+    uint64_t budget; /* for plans; see gantry_runtime_open_device() */
 } gantry_device_info;
 
 typedef struct gantry_plugin_info {
@@ -286,6 +286,11 @@ typedef struct gantry_runtime_info {
 /* Probes every plugin. The result is valid until shutdown. */
 GANTRY_API gantry_status gantry_runtime_describe(gantry_runtime *runtime,
                                                  const gantry_runtime_info **info);
+
+/* Starts a device now, as its first plan would. `budget` gets the memory that plans may use there,
+ * which only then allows for what other processes hold. It may be NULL. */
+GANTRY_API gantry_status gantry_runtime_open_device(gantry_runtime *runtime, const char *device,
+                                                    uint64_t *budget);
 
 /* What the planner takes a device's speed to be. */
 typedef struct gantry_rates {
@@ -669,7 +674,7 @@ GANTRY_API gantry_status gantry_plan_create(gantry_scheduler *scheduler, const g
                                             gantry_plan **plan);
 
 /* A variant is compiled when it first runs; this compiles them all now. */
-GANTRY_API gantry_status gantry_plan_reserve(gantry_plan *plan);
+GANTRY_API gantry_status gantry_plan_compile(gantry_plan *plan);
 
 /* A size starts at its bound. Set sizes before writing the inputs that depend on them. */
 GANTRY_API gantry_status gantry_plan_set_size(gantry_plan *plan, const char *name, int64_t value);

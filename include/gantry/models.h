@@ -85,7 +85,7 @@ GANTRY_API int64_t gantry_session_length(const gantry_session *session);
 /* Forgets all but the first `length` tokens. */
 GANTRY_API gantry_status gantry_session_truncate(gantry_session *session, int64_t length);
 
-/* The session's plan, to reserve, describe or cancel; it ends with the session. Its sizes are
+/* The session's plan, to compile, describe or cancel; it ends with the session. Its sizes are
  * "batch", the tokens of one run, and "length", the tokens held after that run. */
 GANTRY_API gantry_plan *gantry_session_plan(gantry_session *session);
 

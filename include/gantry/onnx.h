@@ -76,7 +76,7 @@ GANTRY_API gantry_scheduler *gantry_onnx_session_scheduler(gantry_onnx_session *
 
 /* Finds or makes the plan for inputs of these shapes, and for the data of those that are fixed. An
  * input of the wrong name, type or shape gets a message that shows what the model expects. The plan
- * is there to reserve, describe or cancel, and is valid until the session makes another. */
+ * is there to compile, describe or cancel, and is valid until the session makes another. */
 GANTRY_API gantry_status gantry_onnx_session_plan(gantry_onnx_session *session, size_t count,
                                                   const gantry_onnx_input *inputs,
                                                   gantry_plan **plan);

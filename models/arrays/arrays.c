@@ -245,8 +245,8 @@ static gantry_status open_any(gantry_array_file *self, const gantry_array_option
     return choose_tensor(self, options->name);
 }
 
-gantry_status gantry_array_open(const char *path, const gantry_array_options *options,
-                                gantry_array_file **file)
+gantry_status gantry_array_file_open(const char *path, const gantry_array_options *options,
+                                     gantry_array_file **file)
 {
     if (!path || !file) {
         return FAIL_NULL();
@@ -263,17 +263,17 @@ gantry_status gantry_array_open(const char *path, const gantry_array_options *op
         ask_for_large_pages(opened->file);
         *file = opened;
     } else {
-        gantry_array_close(opened);
+        gantry_array_file_release(opened);
     }
     return status;
 }
 
-const gantry_source *gantry_array_source(const gantry_array_file *file)
+const gantry_source *gantry_array_file_source(const gantry_array_file *file)
 {
     return file ? &file->source : NULL;
 }
 
-void gantry_array_close(gantry_array_file *file)
+void gantry_array_file_release(gantry_array_file *file)
 {
     if (file) {
         tet_close(file->tet);

@@ -5,7 +5,7 @@ models_onnx_libonnx_la_SOURCES = \
 	models/onnx/build.c models/onnx/build.h models/onnx/inputs.c models/onnx/link.c \
 	models/onnx/model.c models/onnx/model.h models/onnx/patterns.c models/onnx/pool.h \
 	models/onnx/session.c models/onnx/step.c models/onnx/step.h models/onnx/support.c \
-	models/onnx/tensors.c models/onnx/wire.c \
+	models/onnx/read_tensors.c models/onnx/tensors.c models/onnx/wire.c \
 	models/onnx/ops/elementwise.c models/onnx/ops/indexing.c models/onnx/ops/norms.c \
 	models/onnx/ops/products.c models/onnx/ops/reductions.c models/onnx/ops/resize.c \
 	models/onnx/ops/sources.c models/onnx/ops/views.c models/onnx/ops/windows.c

@@ -108,6 +108,9 @@ gantry_status onnx_read_sparse(onnx_files *files, const Onnx__SparseTensorProto 
 gantry_status onnx_read_attribute(onnx_files *files, const Onnx__AttributeProto *proto,
                                   gantry_tensor **tensor);
 
+/* Checks a shape, so that nothing is allocated for one that the data does not fill. */
+gantry_status measure_tensor(gantry_dtype dtype, size_t rank, const int64_t *shape, size_t *bytes);
+
 /* Row-major, with a copy of `data` unless that is NULL. */
 gantry_status new_tensor(gantry_dtype dtype, int rank, const int64_t *shape, const void *data,
                          gantry_tensor **tensor);
@@ -121,6 +124,11 @@ size_t tensor_bytes(const gantry_tensor *tensor);
 /* An element of a row-major tensor. A float gives the integer 0. */
 int64_t tensor_integer(const gantry_tensor *tensor, size_t index);
 double tensor_real(const gantry_tensor *tensor, size_t index);
+
+static inline size_t element_bytes(gantry_dtype dtype)
+{
+    return gantry_dtype_describe(dtype)->block_bytes;
+}
 
 static inline bool is_float(gantry_dtype dtype)
 {

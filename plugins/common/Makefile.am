@@ -32,7 +32,7 @@ plugins_common_libgpu_la_SOURCES = \
 	plugins/common/build.c plugins/common/build.h \
 	plugins/common/cache.c plugins/common/cache.h \
 	plugins/common/driver.c plugins/common/driver.h \
-	plugins/common/expression.c plugins/common/expression.h \
+	plugins/common/expression.c plugins/common/expression.h plugins/common/parts.c \
 	plugins/common/list.c plugins/common/list.h \
 	plugins/common/lower.c plugins/common/lower.h \
 	plugins/common/matmul.c \

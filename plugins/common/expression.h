@@ -30,6 +30,34 @@ typedef enum gpu_anchor_source {
     GPU_ANCHORS_AFTER_FETCH /* the kernel puts its members' sums in `sums`, then their partners' */
 } gpu_anchor_source;
 
+static inline bool is_anchor(const gpu_expression *expression, int node)
+{
+    return node < expression->first + expression->anchor_count;
+}
+
+/* The inputs that the expression itself deals with. */
+static inline int input_count(const gpu_expression *expression, int node)
+{
+    return is_anchor(expression, node) ? 0 : expression->nodes[node]->input_count;
+}
+
+static inline bool is_inside(const gpu_expression *expression, const gantry_operand *operand)
+{
+    return operand->producer >= expression->first;
+}
+
+static inline bool is_read(const gpu_expression *expression, int node, int input)
+{
+    const gantry_node *reader = expression->nodes[node];
+    return !is_inside(expression, reader->inputs[input]) &&
+           !(reader->op == GANTRY_OP_SCATTER && input == 0);
+}
+
+static inline int64_t last_extent(const gantry_operand *operand)
+{
+    return operand->shape[operand->rank - 1];
+}
+
 bool gpu_is_expression(gantry_op op);
 gpu_expression gpu_expression_of(const gantry_group *group);
 

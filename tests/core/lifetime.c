@@ -175,7 +175,7 @@ START_TEST(a_reserved_plan_neither_allocates_nor_compiles)
     setenv("GANTRY_TRACE", test_path("trace"), 1);
     void *handles[HANDLES] = {new_runtime(SETTINGS(TWO_DEVICES))};
     ck_assert_ok(make_plan(handles));
-    ck_assert_ok(gantry_plan_reserve(handles[PLAN]));
+    ck_assert_ok(gantry_plan_compile(handles[PLAN]));
     size_t reserved = strlen(read_text(test_path("trace")));
     long before = allocations;
     static const float x[2 * 32];

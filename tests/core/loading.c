@@ -260,6 +260,22 @@ static const struct {
     {"THREADS", GANTRY_ERROR_SETTING, "THREADS"},
 };
 
+START_TEST(an_open_device_has_only_its_free_memory)
+{
+    gantry_runtime *runtime = new_runtime(
+        SETTINGS("GANTRY_MOCK_DEVICES=gg", "GANTRY_MOCK_TAKEN=4096", "GANTRY_MEMORY=mock:1=1MiB"));
+    uint64_t budget = 0;
+    ck_assert_ok(gantry_runtime_open_device(runtime, "mock:0", &budget));
+    ck_assert_uint_eq(budget, (1 << 30) - 4096);
+    ck_assert_ok(gantry_runtime_open_device(runtime, "mock:1", &budget));
+    ck_assert_uint_eq(budget, 1 << 20);
+    ck_assert_ok(gantry_runtime_open_device(runtime, "mock:1", NULL));
+    ck_assert_fails(gantry_runtime_open_device(runtime, "mock:2", &budget), GANTRY_ERROR_DEVICE,
+                    "mock:2");
+    gantry_release(runtime);
+}
+END_TEST
+
 START_TEST(a_bad_setting_is_an_error_that_names_it)
 {
     gantry_runtime *runtime = NULL;
@@ -335,6 +351,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, an_excluded_plugin_is_never_opened);
     tcase_add_test(tests, without_a_gpu_its_drivers_start_only_to_be_listed);
     tcase_add_loop_test(tests, backends_choose_and_order_devices, 0, COUNT(orders));
+    tcase_add_test(tests, an_open_device_has_only_its_free_memory);
     tcase_add_loop_test(tests, a_bad_setting_is_an_error_that_names_it, 0, COUNT(bad_settings));
     tcase_add_test(tests, overrides_win_and_empty_means_unset);
     tcase_add_test(tests, a_scheduler_cannot_name_what_the_environment_excludes);

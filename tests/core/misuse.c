@@ -193,6 +193,7 @@ enum { RUNTIME, SCHEDULER, GRAPH, PLAN, TENSOR, VALUE, NOTHING, KINDS };
 static void misuse_as_runtime(void *wrong)
 {
     REFUSED(gantry_runtime_describe(wrong, &(const gantry_runtime_info *){NULL}));
+    REFUSED(gantry_runtime_open_device(wrong, "cpu", NULL));
     REFUSED(gantry_runtime_calibrate(wrong, "cpu",
                                      &(gantry_rates){.struct_size = sizeof(gantry_rates)}));
     REFUSED(
@@ -230,7 +231,7 @@ static void misuse_as_graph(void *wrong, void *const *right)
 
 static void misuse_as_plan(void *wrong, void *const *right)
 {
-    REFUSED(gantry_plan_reserve(wrong));
+    REFUSED(gantry_plan_compile(wrong));
     REFUSED(gantry_plan_set_size(wrong, "n", 1));
     REFUSED(gantry_plan_write(wrong, "x", &(float){0}, sizeof(float)));
     REFUSED(gantry_plan_bind(wrong, "x", right[TENSOR]));
@@ -258,6 +259,7 @@ static void pass_null_arguments(void *const *right)
 {
     REFUSED(gantry_runtime_create(NULL, NULL));
     REFUSED(gantry_runtime_describe(right[RUNTIME], NULL));
+    REFUSED(gantry_runtime_open_device(right[RUNTIME], NULL, NULL));
     REFUSED(gantry_runtime_calibrate(right[RUNTIME], NULL, NULL));
     REFUSED(gantry_runtime_test_link(right[RUNTIME], NULL));
     REFUSED(gantry_graph_create(NULL));

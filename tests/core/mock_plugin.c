@@ -206,7 +206,7 @@ static bool accepts_group(void *context, const gantry_group *group)
 
 static gantry_status open_device(void *context, uint64_t *available)
 {
-    (void)available;
+    *available -= (uint64_t)number_setting(owner_of(context)->host, "TAKEN", 0);
     return enter(owner_of(context), "open");
 }
 
@@ -427,6 +427,8 @@ const gantry_plugin *gantry_plugin_entry(uint32_t abi_major, uint32_t abi_minor)
         "its bandwidth in GB/s, to which its FLOP/s are proportional",
         "CLASSES",
         "its specializations",
+        "TAKEN",
+        "bytes that other processes hold",
         "MAKE",
         "devices of different makes are different cards",
         "DROP_FROM",

@@ -104,26 +104,26 @@ static void make_tet(const sample *values, int64_t rows, int64_t columns, int st
 static void check_file(const gantry_array_options *options, const sample *values, int rounds)
 {
     gantry_array_file *file = NULL;
-    ck_assert_ok(gantry_array_open("array", options, &file));
-    check_fold(runtime, gantry_array_source(file), values, OPTIONS(ALL_KINDS, .preview = 99),
+    ck_assert_ok(gantry_array_file_open("array", options, &file));
+    check_fold(runtime, gantry_array_file_source(file), values, OPTIONS(ALL_KINDS, .preview = 99),
                1e-11);
     for (uint64_t seed = size; rounds > 0; rounds--) {
-        check_fold(runtime, gantry_array_source(file), values, random_options(&seed, values),
+        check_fold(runtime, gantry_array_file_source(file), values, random_options(&seed, values),
                    1e-11);
     }
-    gantry_array_close(file);
+    gantry_array_file_release(file);
 }
 
 static gantry_status fold_file(const char *path, const gantry_array_options *options,
                                uint64_t chunk_bytes)
 {
     gantry_array_file *file = NULL;
-    gantry_status status = gantry_array_open(path, options, &file);
+    gantry_status status = gantry_array_file_open(path, options, &file);
     if (status == GANTRY_OK) {
-        status = try_fold(runtime, gantry_array_source(file),
+        status = try_fold(runtime, gantry_array_file_source(file),
                           OPTIONS(KIND(SUM), .chunk_bytes = chunk_bytes));
     }
-    gantry_array_close(file);
+    gantry_array_file_release(file);
     return status;
 }
 

@@ -38,8 +38,8 @@ gantry_status fuzz_one(fuzz_input input)
 
     gantry_array_options options = {sizeof options, .name = *name ? name : NULL};
     gantry_array_file *file = NULL;
-    gantry_status status = gantry_array_open(path, &options, &file);
-    status = status ? status : fold(gantry_array_source(file));
-    gantry_array_close(file);
+    gantry_status status = gantry_array_file_open(path, &options, &file);
+    status = status ? status : fold(gantry_array_file_source(file));
+    gantry_array_file_release(file);
     return status;
 }

@@ -49,7 +49,7 @@ START_TEST(decoding_allocates_nothing)
     ck_assert_ok(gantry_runtime_create(NULL, &runtime));
     ck_assert_ok(gantry_model_open(path, &model));
     ck_assert_ok(gantry_session_create(runtime, model, NULL, &session));
-    ck_assert_ok(gantry_plan_reserve(gantry_session_plan(session)));
+    ck_assert_ok(gantry_plan_compile(gantry_session_plan(session)));
     ck_assert_ok(gantry_tokenizer_open(path, &tokenizer));
     ck_assert_ok(gantry_decoder_create(tokenizer, &decoder));
     size_t before = allocations;

@@ -178,8 +178,8 @@ START_TEST(a_step_sends_only_activations_in_one_round_trip_a_split)
     gantry_output(graph, "y", x);
     bytes_sent = 0;
     gantry_plan *plans[] = {plan_on(scheduler, graph), plan_on(scheduler, graph)};
-    ck_assert_ok(gantry_plan_reserve(plans[0]));
-    ck_assert_ok(gantry_plan_reserve(plans[1]));
+    ck_assert_ok(gantry_plan_compile(plans[0]));
+    ck_assert_ok(gantry_plan_compile(plans[1]));
     ck_assert_uint_eq(bytes_sent / MATRIX_BYTES, COUNT(stages));
 
     write_rows(plans[1], 1);

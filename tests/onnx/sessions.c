@@ -120,6 +120,25 @@ START_TEST(a_session_outlives_its_model_and_runtime_handles)
 }
 END_TEST
 
+START_TEST(options_of_its_scheduler_apply_to_later_plans)
+{
+    gantry_plan *plan = NULL;
+    const gantry_plan_info *info = NULL;
+    script model = write_script("in x f32[n:2] 1 2; a = Abs x; y = Neg a; out y", false);
+    ck_assert_ok(plan_script(&model, &plan));
+    ck_assert_ok(gantry_plan_describe(plan, &info));
+    ck_assert_uint_eq(info->split_count, 1);
+    gantry_scheduler_options options = {.struct_size = sizeof options, .level = GANTRY_LEVEL_NONE};
+    ck_assert_ok(
+        gantry_scheduler_set_options(gantry_onnx_session_scheduler(model.session), &options));
+    set_input(&model, 0, "x", "f32[3] 1 2 3");
+    ck_assert_ok(plan_script(&model, &plan));
+    ck_assert_ok(gantry_plan_describe(plan, &info));
+    ck_assert_uint_gt(info->split_count, 1);
+    free_script(&model);
+}
+END_TEST
+
 TCase *session_tests(void)
 {
     TCase *tests = tcase_create("sessions");
@@ -128,5 +147,6 @@ TCase *session_tests(void)
     tcase_add_test(tests, a_plan_serves_its_shapes_and_fixed_data);
     tcase_add_test(tests, an_output_can_be_fed_back);
     tcase_add_test(tests, a_session_outlives_its_model_and_runtime_handles);
+    tcase_add_test(tests, options_of_its_scheduler_apply_to_later_plans);
     return tests;
 }

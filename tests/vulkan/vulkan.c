@@ -228,7 +228,7 @@ START_TEST(counts_past_32_bits_compile)
     gantry_runtime *runtime = NULL;
     ck_assert_ok(create_runtime(NULL, &runtime));
     gantry_plan *plan = plan_long_sums(runtime, lavapipe);
-    ck_assert_ok(gantry_plan_reserve(plan));
+    ck_assert_ok(gantry_plan_compile(plan));
     gantry_release(plan);
     gantry_release(runtime);
 }

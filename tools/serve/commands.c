@@ -23,7 +23,6 @@ static void describe(const gantry_device_info *info, const char *place, wire_dev
                            .api_rank = known->api_rank,
                            .compute_units = known->compute_units,
                            .specializations = known->specializations,
-                           .memory_bytes = info->budget,
                            .largest_allocation = known->largest_allocation,
                            .dtypes = known->dtypes,
                            .bytes_per_second = known->bytes_per_second,
@@ -47,20 +46,6 @@ static void describe(const gantry_device_info *info, const char *place, wire_dev
     }
 }
 
-/* A GPU's budget is known only once it is open, and a plan opens it. */
-static gantry_status open_device(gantry_runtime *runtime, const char *name)
-{
-    gantry_graph *graph = NULL;
-    gantry_scheduler *scheduler = NULL;
-    TRY(gantry_graph_create(&graph));
-    gantry_output(graph, "one", gantry_scalar(graph, GANTRY_F32, 1));
-    gantry_status status = gantry_scheduler_create(runtime, name, &scheduler);
-    status = status ? status : gantry_scheduler_reserve(scheduler, graph);
-    gantry_release(scheduler);
-    gantry_release(graph);
-    return status;
-}
-
 static gantry_status list_devices(server *self, gantry_runtime *runtime,
                                   gantry_scheduler *selection, const char *place)
 {
@@ -68,9 +53,6 @@ static gantry_status list_devices(server *self, gantry_runtime *runtime,
     const char *const *names;
     size_t count;
     TRY(gantry_scheduler_devices(selection, &count, &names));
-    for (size_t i = 0; i < count; i++) {
-        TRY(open_device(runtime, names[i]));
-    }
     TRY(gantry_runtime_describe(runtime, &info));
     for (size_t i = 0; i < count && i < WIRE_MOST_DEVICES; i++) {
         device *added = &self->devices[self->device_count++];
@@ -81,6 +63,7 @@ static gantry_status list_devices(server *self, gantry_runtime *runtime,
                 describe(info->devices[j], place, &added->facts);
             }
         }
+        TRY(gantry_runtime_open_device(runtime, names[i], &added->facts.memory_bytes));
     }
     self->devices[0].facts.device_count = (uint32_t)self->device_count;
     return GANTRY_OK;

@@ -30,7 +30,7 @@ static gantry_status make_plan(program *self)
     gantry_status status = rebuild(self, graph);
     status = status ? status : gantry_plan_create(self->family->scheduler, graph, &self->plan);
     gantry_release(graph);
-    return status ? status : gantry_plan_reserve(self->plan);
+    return status ? status : gantry_plan_compile(self->plan);
 }
 
 static gantry_status set_up(program *self, device *owner, const void *data, size_t bytes)

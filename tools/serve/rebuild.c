@@ -12,7 +12,8 @@ const char *size_name(int index)
     return names[index];
 }
 
-int64_t *graph_shape(const builder *self, const wire_shape *shape, int64_t *extents)
+/* In the terms of the graph; returns `extents`. */
+static int64_t *graph_shape(const builder *self, const wire_shape *shape, int64_t *extents)
 {
     for (int axis = 0; axis < shape->rank; axis++) {
         extents[axis] = extent_at(self->sizes, shape->extents[axis]);

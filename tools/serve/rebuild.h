@@ -32,8 +32,6 @@ typedef struct builder {
     slot *slots;
 } builder;
 
-/* In the terms of the graph; returns `extents`. */
-int64_t *graph_shape(const builder *self, const wire_shape *shape, int64_t *extents);
 gantry_value *reshape_to(const builder *self, gantry_value *x, const wire_shape *shape);
 
 /* Sets the slot's `current` to what the value's memory holds, unless it is set. */
