@@ -4,6 +4,13 @@
 
 #include "expression.h"
 
+static inline void gpu_place_in_scratch(gpu_list *list, gantry_operand *operand, int64_t elements)
+{
+    gpu_address address = gpu_scratch(list, elements * gpu_type_of(operand->dtype)->bytes);
+    operand->buffer = address.buffer;
+    operand->offset = address.offset;
+}
+
 void gpu_lower_indexed(gpu_list *list, const gantry_node *node);
 void gpu_lower_fold(gpu_list *list, const gantry_node *node);
 void gpu_lower_normalize(gpu_list *list, const gantry_node *node);

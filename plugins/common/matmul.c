@@ -7,6 +7,8 @@
 /* Up to here, reading the weights once for each row beats the tiled kernel. */
 enum { MATVEC_ROWS = 16 };
 
+enum { LEAST_PIECE_COLUMNS = 256 };
+
 /* The fast kernels count rows and columns in 32 bits. */
 #define MOST_EXTENT (INT64_C(1) << 24)
 
@@ -78,6 +80,31 @@ static void define_matrices(gpu_writer *writer, const char *name, const gantry_o
              imaxabs(operand->strides[last]) <= imaxabs(operand->strides[last - 1]));
 }
 
+/* Row-major results, one after the other, as a row for each piece. */
+static gantry_operand as_pieces(const gantry_operand *results, int64_t pieces)
+{
+    gantry_operand rows = *results;
+    rows.rank = 2;
+    rows.shape[0] = pieces;
+    rows.shape[1] = rows.strides[0] = gpu_elements(results, ALL_AXES);
+    rows.strides[1] = 1;
+    rows.sizes[0] = rows.sizes[1] = GANTRY_FIXED;
+    return rows;
+}
+
+static void add_pieces(gpu_list *list, const gantry_operand *first, int64_t pieces,
+                       const gantry_operand *total)
+{
+    gantry_operand input = as_pieces(first, pieces);
+    gantry_operand output = as_pieces(total, 1);
+    gpu_lower_fold(
+        list, &(gantry_node){.op = GANTRY_OP_REDUCE,
+                             .input_count = 1,
+                             .inputs = (const gantry_operand *[]){&input},
+                             .output = &output,
+                             .attributes = &(gantry_attributes){.reduction = GANTRY_REDUCE_SUM}});
+}
+
 static void lower_tiled(gpu_list *list, const gantry_node *node)
 {
     const gantry_operand *a = node->inputs[0];
@@ -90,12 +117,25 @@ static void lower_tiled(gpu_list *list, const gantry_node *node)
                  gpu_type_of(y->dtype)->bytes < 8 &&
                  least(y->shape[last], y->shape[last - 1]) > (int64_t)side * 4;
     int64_t tile = (int64_t)side * (large ? 8 : 4);
+    int64_t tiles = gpu_elements(y, AXES_BELOW(last - 1)) * divide_up(y->shape[last - 1], tile) *
+                    divide_up(y->shape[last], tile);
+    /* Long sums are cut into pieces until there are blocks enough for the device. */
+    int64_t pieces = least((int64_t)list->target->units * 2 / greatest(tiles, 1),
+                           a->shape[last] / LEAST_PIECE_COLUMNS);
+    pieces = tiles > 0 && gpu_is_fixed(y, ALL_AXES) ? greatest(pieces, 1) : 1;
+    gantry_operand sums = *y;
+    if (pieces > 1) {
+        sums.dtype = is_narrow_float(y->dtype) ? GANTRY_F32 : y->dtype;
+        gpu_place_in_scratch(list, &sums, pieces * gpu_elements(y, ALL_AXES));
+    }
 
     gpu_writer writer;
     gpu_begin(&writer, list, "tiled");
     define_matrices(&writer, "A", a);
     define_matrices(&writer, "B", b);
-    define_matrices(&writer, "Y", y);
+    define_matrices(&writer, "Y", &sums);
+    gpu_define(&writer, "PIECES", pieces);
+    gpu_define(&writer, "PIECE_ELEMENTS", pieces > 1 ? gpu_elements(y, ALL_AXES) : 0);
     gpu_define_count(&writer, "MATRICES", y, AXES_BELOW(last - 1));
     gpu_define_count(&writer, "A_ROWS", y, AXIS(last - 1));
     gpu_define_count(&writer, "B_ROWS", y, AXIS(last));
@@ -109,9 +149,10 @@ static void lower_tiled(gpu_list *list, const gantry_node *node)
         gpu_define_layouts(&writer, 1, &b->layout, b->shape[b->rank - 1]);
     }
     gpu_include(&writer, source_tiled);
-    int64_t tiles = gpu_elements(y, AXES_BELOW(last - 1)) * divide_up(y->shape[last - 1], tile) *
-                    divide_up(y->shape[last], tile);
-    gpu_finish(&writer, side * side, gpu_useful_blocks(list, tiles), 1);
+    gpu_finish(&writer, side * side, gpu_useful_blocks(list, tiles), pieces);
+    if (pieces > 1) {
+        add_pieces(list, &sums, pieces, y);
+    }
 }
 
 static void lower_alone(gpu_list *list, const gantry_node *anchor)

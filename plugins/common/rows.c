@@ -2,7 +2,7 @@
 #include "lower.h"
 #include "sources.h"
 
-enum { BLOCK_THREADS = 256, PIECE_SHARE = 32 };
+enum { BLOCK_THREADS = 256, PIECE_SHARE = 32, SCANNED_SHARE = 8, MOST_SCANNED_PIECES = 256 };
 
 static int block_threads(const gpu_list *list)
 {
@@ -59,7 +59,8 @@ typedef struct fold {
     int lanes;
     bool lanes_adjacent;
     int64_t pieces;
-    bool resumes; /* the input is the pieces of an earlier launch */
+    const gantry_operand *totals; /* of the pieces of a scan, if an earlier launch found them */
+    bool resumes;                 /* the input is the pieces of an earlier launch */
     gpu_address positions;
 } fold;
 
@@ -106,7 +107,11 @@ static void launch_fold(gpu_list *list, const fold *self)
     gpu_define(&writer, "LANES", self->lanes);
     gpu_define(&writer, "LANES_ADJACENT", self->lanes_adjacent);
     gpu_define(&writer, "PIECES", self->pieces);
-    if (self->resumes || self->pieces > 1) {
+    gpu_define(&writer, "HAS_TOTALS", self->totals != NULL);
+    if (self->totals) {
+        define_along(&writer, "TOTALS", self->totals, self->axis);
+    }
+    if (self->node->op == GANTRY_OP_REDUCE && (self->resumes || self->pieces > 1)) {
         gpu_define_address(&writer, "POSITIONS", self->positions);
     }
     gpu_emit(&writer, "#define POSITION(row, i) %s\n",
@@ -132,9 +137,7 @@ static gantry_operand allocate_pieces(gpu_list *list, fold *self)
         pieces.strides[axis] = axis == self->axis ? 1 : count;
         count *= axis == self->axis ? 1 : pieces.shape[axis];
     }
-    gpu_address values = gpu_scratch(list, count * gpu_type_of(pieces.dtype)->bytes);
-    pieces.buffer = values.buffer;
-    pieces.offset = values.offset;
+    gpu_place_in_scratch(list, &pieces, count);
     self->positions = gpu_scratch(list, count * (int64_t)sizeof(int64_t));
     return pieces;
 }
@@ -147,8 +150,11 @@ void gpu_lower_fold(gpu_list *list, const gantry_node *node)
                  .axis = node->attributes->axis};
     choose_lanes(list, &self);
     int64_t wanted = (int64_t)list->target->units * 8 / greatest(fold_blocks(list, &self), 1);
-    int64_t count = least(wanted, self.input->shape[self.axis] / self.lanes / PIECE_SHARE);
-    if (node->op == GANTRY_OP_SCAN || count < 2) {
+    bool scans = node->op == GANTRY_OP_SCAN;
+    int64_t count =
+        least(scans ? least(wanted, MOST_SCANNED_PIECES) : wanted,
+              self.input->shape[self.axis] / self.lanes / (scans ? SCANNED_SHARE : PIECE_SHARE));
+    if (count < 2) {
         launch_fold(list, &self);
         return;
     }
@@ -156,10 +162,14 @@ void gpu_lower_fold(gpu_list *list, const gantry_node *node)
     gantry_operand pieces = allocate_pieces(list, &self);
     self.output = &pieces;
     launch_fold(list, &self);
-    self.input = &pieces;
     self.output = node->output;
-    self.resumes = true;
-    choose_lanes(list, &self);
+    if (scans) {
+        self.totals = &pieces;
+    } else {
+        self.input = &pieces;
+        self.resumes = true;
+        choose_lanes(list, &self);
+    }
     launch_fold(list, &self);
 }
 

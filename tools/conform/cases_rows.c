@@ -78,7 +78,7 @@ static void reduce_layout(twin *t, const recipe *r)
 
 static void reduce_long_lines(twin *t, const recipe *r)
 {
-    reduce_along(t, r->dtype, SHAPE(3, pick(t, 700, 1100)), 1);
+    reduce_along(t, r->dtype, SHAPE(3, pick(t, 8200, 9000)), 1);
 }
 
 static void reduce_sized(twin *t, const recipe *r)
@@ -165,7 +165,7 @@ void list_row_cases(suite *s)
     }
     add_case(s, (recipe){reduce_layout, GANTRY_I16, .variant = 0}, "reduce/nothing/i16");
     add_cases(s, (recipe){.build = reduce_long_lines}, "reduce/long-lines",
-              GANTRY_DTYPES_SIGNED | GANTRY_DTYPES_UNSIGNED | GANTRY_DTYPE_BIT(GANTRY_F64));
+              GANTRY_DTYPES_SIGNED | GANTRY_DTYPES_UNSIGNED | floats);
     add_case(s, (recipe){reduce_sized, GANTRY_F32, 0, SIZE_ROUNDS}, "reduce/specializing-size");
     add_case(s, (recipe){reduce_sized, GANTRY_F32, 1, SIZE_ROUNDS}, "reduce/run-time-size");
     add_case(s, (recipe){.build = reduce_view}, "reduce/view");
