@@ -19,6 +19,9 @@ static gantry_status check_source(const gantry_source *source, view *whole)
         return FAIL(GANTRY_ERROR_ARGUMENT, "a source's dtype cannot be %s",
                     dtype_name(source->dtype));
     }
+    if (source->rank < 0 || source->rank > GANTRY_MAX_RANK) {
+        return FAIL(GANTRY_ERROR_LIMIT, "a source has up to %d axes", GANTRY_MAX_RANK);
+    }
     TRY(view_from_shape(NULL, source->rank, source->shape, whole));
     if (source->data ? source->read != NULL : !source->read && view_elements(NULL, whole)) {
         return FAIL(GANTRY_ERROR_ARGUMENT, "a source has either data or a callback");
