@@ -3,7 +3,7 @@
 
 enum {
     /* So many terms of a panel, and of a block of rows, stay in the second cache. */
-    PIECE_DEPTH = 512,
+    PIECE_DEPTH = 768,
     LINE_FLOATS = CPU_CACHE_LINE / sizeof(float),
     SWEEP_ROWS = 4,
     SWEEP_AHEAD = 2 * SWEEP_ROWS,
@@ -89,16 +89,12 @@ INLINE void multiply_strip(piece *part, int64_t row, int64_t rows, int height, i
     const float *weights = part->weights;
     const int64_t *run = part->run;
     uintptr_t ahead = part->ahead;
-    /* Short rows mostly follow each other, and are read too briefly for the processor to notice. */
-    uintptr_t next_rows = (uintptr_t)(left[height - 1] + *run + part->skipped + part->depth);
     for (int64_t rest = part->depth, skipped = part->skipped; rest > 0; run++, skipped = 0) {
         int64_t k = *run + skipped;
         int64_t end = k + cpu_min(product->run_length - skipped, rest);
         for (rest -= end - k; k < end; k++, weights += (int64_t)vectors * LANES) {
             prefetch_far(ahead);
             ahead += part->ahead_step;
-            prefetch(next_rows);
-            next_rows += CPU_STRIP_ROWS * sizeof(float);
             UNROLL
             for (int r = 0; r < height; r++) {
                 UNROLL
