@@ -64,7 +64,7 @@ static void make_row(const matmul_job *job, int64_t batch, int64_t row, float *s
     const cpu_kernels *kernels = job->run->kernels;
     cpu_view x = {NULL, GANTRY_F32, 0, 1};
     if (state->prologue) {
-        x.data = (void *)cpu_compute_row(&job->prologue, row, false, scratch);
+        x.data = (void *)cpu_compute_row(&job->prologue, row, scratch);
     } else {
         int64_t outer[GANTRY_MAX_RANK];
         x = matrix_of(job->run, state->left, batch, outer);

@@ -39,17 +39,22 @@ static void apply(const cpu_rows *rows, float *out, const float *const *inputs)
     }
 }
 
-const float *cpu_compute_row(const cpu_rows *rows, int64_t index, bool stores, float *scratch)
+/* Unless it `stores` the row, it returns it. `sources` has where each input of the row before lay,
+ * so that weights are converted only once. */
+static const float *compute_row(const cpu_rows *rows, int64_t index, bool stores, float *scratch,
+                                const void **sources, const float **inputs)
 {
     const cpu_kernels *kernels = rows->run->kernels;
     const gantry_node *node = rows->node;
     int last = node->output->rank - 1;
     cpu_view views[CPU_SPACE_OPERANDS];
-    const float *inputs[CPU_SPACE_OPERANDS - 1] = {0};
     cpu_space_line(&rows->space, index, rows->operands, last, views);
     for (int i = 0; i < node->input_count; i++) {
-        inputs[i] = cpu_read(kernels, &views[i], cpu_extent(rows->run, node->inputs[i], last),
-                             GANTRY_F32, scratch + (i + 1) * rows->width);
+        if (views[i].data != sources[i]) {
+            inputs[i] = cpu_read(kernels, &views[i], cpu_extent(rows->run, node->inputs[i], last),
+                                 GANTRY_F32, scratch + (i + 1) * rows->width);
+            sources[i] = views[i].data;
+        }
     }
     const cpu_view *output = &views[node->input_count];
     bool plain = cpu_is_plain(output, GANTRY_F32);
@@ -62,6 +67,13 @@ const float *cpu_compute_row(const cpu_rows *rows, int64_t index, bool stores, f
     return stores ? NULL : cpu_read(kernels, output, rows->width, GANTRY_F32, scratch);
 }
 
+const float *cpu_compute_row(const cpu_rows *rows, int64_t index, float *scratch)
+{
+    const void *sources[CPU_SPACE_OPERANDS - 1] = {0};
+    const float *inputs[CPU_SPACE_OPERANDS - 1] = {0};
+    return compute_row(rows, index, false, scratch, sources, inputs);
+}
+
 static int64_t rows_per_item(const cpu_rows *rows)
 {
     return cpu_divide_up(CPU_ITEM_ELEMENTS, rows->width + CPU_CACHE_LINE);
@@ -72,8 +84,10 @@ static void compute_rows(const void *context, int64_t item, char *scratch)
     const cpu_rows *rows = context;
     int64_t first = item * rows_per_item(rows);
     int64_t end = cpu_min(rows->count, first + rows_per_item(rows));
+    const void *sources[CPU_SPACE_OPERANDS - 1] = {0};
+    const float *inputs[CPU_SPACE_OPERANDS - 1] = {0};
     for (int64_t index = first; index < end; index++) {
-        cpu_compute_row(rows, index, true, (float *)scratch);
+        compute_row(rows, index, true, (float *)scratch, sources, inputs);
     }
 }
 

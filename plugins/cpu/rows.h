@@ -18,8 +18,7 @@ int64_t cpu_reserve_rows(int64_t *bytes, const gantry_node *node);
 
 void cpu_start_rows(cpu_rows *rows, const cpu_run *run, const gantry_node *node);
 
-/* If `stores`, writes a row of the output. If not, returns it in f32, rounded to the output's dtype
- * by way of the output's memory. */
-const float *cpu_compute_row(const cpu_rows *rows, int64_t index, bool stores, float *scratch);
+/* A row in f32, rounded to the output's dtype by way of the output's memory. */
+const float *cpu_compute_row(const cpu_rows *rows, int64_t index, float *scratch);
 
 #endif

@@ -202,7 +202,7 @@ void list_window_cases(suite *s)
     add_case(s, (recipe){epilogues, GANTRY_F32, 1, 1}, "convolution/epilogues/dense");
     add_case(s, (recipe){epilogues, GANTRY_F32, 36, 1}, "convolution/epilogues/depthwise");
     add_case(s, (recipe){projections, GANTRY_F32, 27, 4}, "projections/shallow");
-    add_case(s, (recipe){projections, GANTRY_F32, 600, 2}, "projections/deep");
+    add_case(s, (recipe){projections, GANTRY_F32, 900, 2}, "projections/deep");
     add_case(s, (recipe){encoder_attention, GANTRY_F32, 32, 4}, "attention/encoder-32");
     add_case(s, (recipe){encoder_attention, GANTRY_F32, 72, 2}, "attention/encoder-72");
 }
