@@ -305,10 +305,11 @@ def compare(case: Case, library: Library, options: argparse.Namespace) -> list[f
     """Gantry's seconds and PyTorch's, or nothing if that cannot run the case."""
     arrays = [make(*operand) for operand in case.operands]
     on_gpu = options.device != "cpu"
-    tensors = [torch.from_numpy(x).to("cuda" if on_gpu else "cpu") for x in arrays]
+    place = "cuda" if on_gpu and torch.cuda.is_available() else "cpu"
+    tensors = [torch.from_numpy(x).to(place) for x in arrays]
     try:
         expected = case.theirs(*tensors).cpu().numpy().ravel()
-    except NotImplementedError:
+    except RuntimeError:
         return []
     plan = Plan(library, case.ours, arrays)
     tolerance = {"f2": 2e-3, "f4": 2e-4, "f8": 1e-12}.get(expected.dtype.str[1:], 0)

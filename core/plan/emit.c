@@ -76,7 +76,7 @@ static void link_members(const gantry_group *abi, gantry_node **nodes, const wor
             }
         }
         nodes[producer]->escapes = source->uses > inside || !inside;
-        if (!nodes[producer]->escapes && producer >= abi->prologue_count + abi->anchor_count) {
+        if (!nodes[producer]->escapes && producer >= abi->prologue_count) {
             ((gantry_operand *)nodes[producer]->output)->buffer = GANTRY_NO_BUFFER;
         }
     }

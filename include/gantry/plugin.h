@@ -132,8 +132,7 @@ typedef enum gantry_group_kind {
      *              at most once on any path; RMS_NORM [M, N / D, D] of a MATMUL's f32 result,
      *              with D below N; SCATTER along axis 0 of updates [M, N], which nothing
      *              in the group reads.
-     * The prologue and the anchors have memory even if they do not escape, so that a device may
-     * run the three stages apart. */
+     * The prologue has memory even if it does not escape, so that a device may run it apart. */
     GANTRY_GROUP_MATMUL = 2
 } gantry_group_kind;
 

@@ -157,36 +157,70 @@ static void lower_tiled(gpu_list *list, const gantry_node *node)
 
 static void lower_alone(gpu_list *list, const gantry_node *anchor)
 {
-    gantry_node stored = *anchor;
-    stored.escapes = true;
-    const gantry_node *nodes[] = {&stored};
+    const gantry_node *nodes[] = {anchor};
     gantry_group group = {
         .kind = GANTRY_GROUP_MATMUL, .node_count = 1, .nodes = nodes, .anchor_count = 1};
     uint64_t scratch_used = list->scratch_used;
     if (!lower_fused(list, &group, NULL) && !gpu_lower_as_windows(list, &group)) {
-        lower_tiled(list, &stored);
+        lower_tiled(list, anchor);
     }
     list->scratch_used = scratch_used;
 }
 
-/* A head's sums come from several blocks, so its norm has to wait for a second kernel. */
-static void lower_with_heads(gpu_list *list, const gantry_group *group,
-                             const gpu_expression *expression)
+/* A group whose anchors go to memory, for a later kernel to do the epilogue. */
+typedef struct staged_group {
+    gantry_group group;
+    const gantry_node *nodes[GANTRY_GROUP_MAX_NODES];
+    gantry_node anchors[GANTRY_GROUP_MAX_ANCHORS];
+    gantry_operand results[GANTRY_GROUP_MAX_ANCHORS];
+} staged_group;
+
+static void store_anchors(gpu_list *list, const gantry_group *group, staged_group *staged)
 {
-    gantry_node stored[1 + GANTRY_GROUP_MAX_ANCHORS];
-    const gantry_node *nodes[1 + GANTRY_GROUP_MAX_ANCHORS];
-    gantry_group products = *group;
-    products.node_count = group->prologue_count + group->anchor_count;
-    products.nodes = nodes;
-    for (int i = 0; i < products.node_count; i++) {
-        stored[i] = *group->nodes[i];
-        stored[i].escapes |= i >= group->prologue_count;
-        nodes[i] = &stored[i];
+    staged->group = *group;
+    staged->group.nodes = staged->nodes;
+    for (int i = 0; i < group->node_count; i++) {
+        int anchor = i - group->prologue_count;
+        staged->nodes[i] = group->nodes[i];
+        if (anchor >= 0 && anchor < group->anchor_count && !group->nodes[i]->escapes) {
+            gantry_operand *result = &staged->results[anchor];
+            *result = *group->nodes[i]->output;
+            gpu_place_in_scratch(list, result, gpu_elements(result, ALL_AXES));
+            staged->anchors[anchor] = *group->nodes[i];
+            staged->anchors[anchor].output = result;
+            staged->anchors[anchor].escapes = true;
+            staged->nodes[i] = &staged->anchors[anchor];
+        }
     }
-    gpu_lower_matmul(list, &products);
+}
+
+/* A head's sums come from several blocks, so its norm has to wait for a second kernel. */
+static void lower_with_heads(gpu_list *list, const gantry_group *group)
+{
+    staged_group staged;
+    store_anchors(list, group, &staged);
+    gpu_expression expression = gpu_expression_of(&staged.group);
+    staged.group.node_count = group->prologue_count + group->anchor_count;
+    gpu_lower_matmul(list, &staged.group);
     gpu_writer writer;
     gpu_begin(&writer, list, "heads");
-    gpu_finish_heads(&writer, expression);
+    gpu_finish_heads(&writer, &expression);
+}
+
+static void lower_apart(gpu_list *list, const gantry_group *group)
+{
+    staged_group staged;
+    store_anchors(list, group, &staged);
+    int anchors_end = group->prologue_count + group->anchor_count;
+    for (int i = group->prologue_count; i < anchors_end; i++) {
+        lower_alone(list, staged.nodes[i]);
+    }
+    if (anchors_end < group->node_count) {
+        gpu_expression expression = gpu_expression_of(&staged.group);
+        gpu_writer writer;
+        gpu_begin(&writer, list, "epilogue");
+        gpu_finish_map(&writer, &expression, GPU_ANCHORS_IN_MEMORY);
+    }
 }
 
 void gpu_lower_matmul(gpu_list *list, const gantry_group *group)
@@ -195,9 +229,8 @@ void gpu_lower_matmul(gpu_list *list, const gantry_group *group)
         lower_alone(list, group->nodes[0]);
         return;
     }
-    gpu_expression expression = gpu_expression_of(group);
-    if (expression.head > 0) {
-        lower_with_heads(list, group, &expression);
+    if (gpu_expression_of(group).head > 0) {
+        lower_with_heads(list, group);
         return;
     }
     const gantry_node *norm = group->prologue_count > 0 ? group->nodes[0] : NULL;
@@ -208,17 +241,8 @@ void gpu_lower_matmul(gpu_list *list, const gantry_group *group)
         }
         gpu_lower_normalize(list, norm);
     }
-    if (lower_fused(list, group, NULL) || gpu_lower_as_windows(list, group)) {
-        return;
-    }
-    int anchors_end = group->prologue_count + group->anchor_count;
-    for (int i = group->prologue_count; i < anchors_end; i++) {
-        lower_alone(list, group->nodes[i]);
-    }
-    if (anchors_end < group->node_count) {
-        gpu_writer writer;
-        gpu_begin(&writer, list, "epilogue");
-        gpu_finish_map(&writer, &expression, GPU_ANCHORS_IN_MEMORY);
+    if (!lower_fused(list, group, NULL) && !gpu_lower_as_windows(list, group)) {
+        lower_apart(list, group);
     }
 }
 
