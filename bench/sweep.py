@@ -309,7 +309,8 @@ def compare(case: Case, library: Library, options: argparse.Namespace) -> list[f
     tensors = [torch.from_numpy(x).to(place) for x in arrays]
     try:
         expected = case.theirs(*tensors).cpu().numpy().ravel()
-    except RuntimeError:
+    except RuntimeError as refusal:
+        print(f"skipped {case.name}, which PyTorch refuses: {refusal}")
         return []
     plan = Plan(library, case.ours, arrays)
     tolerance = {"f2": 2e-3, "f4": 2e-4, "f8": 1e-12}.get(expected.dtype.str[1:], 0)
