@@ -193,7 +193,9 @@ static void release_programs(const variant *compiled)
         if (next->is_compiled) {
             trace_step(&target->plugin->runtime->log, "release a split on %s", target->name);
             device_lock(target);
-            target->plugin->table.release(target->context, next->program);
+            if (!target->plugin->is_abandoned) {
+                target->plugin->table.release(target->context, next->program);
+            }
             device_unlock(target);
         }
     }

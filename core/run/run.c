@@ -17,7 +17,7 @@ static gantry_status compile_variant(const gantry_plan *plan, const variant *cho
             continue;
         }
         trace_step(&plan->client.runtime->log, "compile %s on %s", next->name, target->name);
-        device_lock(target);
+        TRY(device_enter(target));
         gantry_status status =
             target->plugin->table.compile(target->context, next->split, &next->program);
         device_unlock(target);

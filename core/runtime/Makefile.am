@@ -6,4 +6,4 @@ core_libcore_la_SOURCES += \
 	core/runtime/selection.c core/runtime/selection.h core/runtime/staging.c \
 	core/runtime/staging.h core/runtime/team.c core/runtime/team.h core/runtime/topology.c \
 	core/runtime/topology.h \
-	core/runtime/library.c core/runtime/library.h
+	core/runtime/library.c core/runtime/library.h core/runtime/exit.c core/runtime/exit.h

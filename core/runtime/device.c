@@ -1,5 +1,6 @@
 #include "core/runtime/device.h"
 
+#include "core/runtime/exit.h"
 #include "core/runtime/rates.h"
 #include "core/runtime/runtime.h"
 
@@ -139,17 +140,29 @@ gantry_status device_work_result(device *target, gantry_status status)
 
 gantry_status device_check(const device *target)
 {
+    if (target->plugin->is_abandoned) {
+        return FAIL(GANTRY_ERROR_STATE, "%s has stopped, as the process is exiting", target->name);
+    }
     return target->is_lost
                ? FAIL(GANTRY_ERROR_DEVICE, "%s was lost: %s", target->name, target->loss)
                : GANTRY_OK;
+}
+
+gantry_status device_enter(device *target)
+{
+    device_lock(target);
+    gantry_status status = device_check(target);
+    if (status != GANTRY_OK) {
+        device_unlock(target);
+    }
+    return status;
 }
 
 gantry_status device_open(device *target)
 {
     const plugin *source = target->plugin;
     gantry_status status = GANTRY_OK;
-    TRY(device_check(target));
-    device_lock(target);
+    TRY(device_enter(target));
     if (!target->is_open) {
         trace_step(&source->runtime->log, "open %s", target->name);
         uint64_t available = target->capabilities.memory_bytes;
@@ -162,6 +175,7 @@ gantry_status device_open(device *target)
                                               atomic_load(&target->own_pool.account->used));
         }
         target->is_open = status == GANTRY_OK;
+        status = target->is_open ? exit_watch(target) : status;
     }
     device_unlock(target);
     return status;
@@ -169,11 +183,13 @@ gantry_status device_open(device *target)
 
 void device_close(device *target)
 {
-    if (target->is_open && target->plugin->table.close) {
+    device_lock(target);
+    if (target->is_open && target->plugin->table.close && !target->plugin->is_abandoned) {
         trace_step(&target->plugin->runtime->log, "close %s", target->name);
         target->plugin->table.close(target->context);
     }
     target->is_open = false;
+    device_unlock(target);
 }
 
 gantry_status device_copy(device *target, const gantry_copy *copy, gantry_event *done)
@@ -196,6 +212,7 @@ gantry_status device_wait(device *target, gantry_event event)
     if (!event.ticket || !table->wait) {
         return GANTRY_OK;
     }
+    TRY(target->plugin->is_abandoned ? device_check(target) : GANTRY_OK);
     trace_step(&target->plugin->runtime->log, "wait for %s", target->name);
     return device_work_result(target, table->wait(target->context, event, UINT64_MAX));
 }

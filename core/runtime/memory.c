@@ -114,8 +114,7 @@ static gantry_status allocate_on_device(device *allocator, gantry_shared_memory 
                                         buffer *result)
 {
     const gantry_plugin *table = &allocator->plugin->table;
-    TRY(device_check(allocator));
-    device_lock(allocator);
+    TRY(device_enter(allocator));
     gantry_status status =
         shared ? table->export_memory(allocator->context, shared, &result->handle)
                : table->allocate(allocator->context, result->kind, result->bytes, &result->handle);
@@ -156,7 +155,7 @@ gantry_status buffer_import(pool *to, const gantry_shared_memory *shared, buffer
 {
     buffer result = {.pool = to, .kind = GANTRY_MEMORY_IMPORTED};
     trace_step(&to->runtime->log, "import %" PRIu64 " bytes on %s", shared->bytes, to->name);
-    device_lock(to->owner);
+    TRY(device_enter(to->owner));
     gantry_status status =
         to->owner->plugin->table.import_memory(to->owner->context, shared, &result.handle);
     device_unlock(to->owner);
@@ -192,7 +191,9 @@ void buffer_free(buffer *allocated)
     device *allocator = allocator_of(allocated);
     if (allocator) {
         device_lock(allocator);
-        allocator->plugin->table.free(allocator->context, allocated->kind, allocated->handle);
+        if (!allocator->plugin->is_abandoned) {
+            allocator->plugin->table.free(allocator->context, allocated->kind, allocated->handle);
+        }
         device_unlock(allocator);
     } else if (allocated->bytes < MAPPED_BYTES) {
         free(allocated->handle);

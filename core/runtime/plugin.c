@@ -240,7 +240,8 @@ void plugins_unload(gantry_runtime *runtime)
 {
     for (size_t i = runtime->plugins.count; i-- > 0;) {
         plugin *source = runtime->plugins.items[i];
-        if (source->probed && source->probe_status == GANTRY_OK && source->table.finish) {
+        if (source->probed && source->probe_status == GANTRY_OK && source->table.finish &&
+            !source->is_abandoned) {
             trace_step(&runtime->log, "finish %s", source->name);
             source->table.finish(source->state);
         }

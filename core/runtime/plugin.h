@@ -15,6 +15,7 @@ typedef struct plugin {
     void *library;       /* NULL if it was rejected on loading */
     gantry_plugin table; /* padded with zeros to this version's size */
     bool probed;
+    _Atomic bool is_abandoned; /* the process is exiting, so it gets no more calls */
     gantry_status probe_status;
     void *state;
     list devices;

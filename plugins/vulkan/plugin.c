@@ -140,29 +140,29 @@ const gantry_plugin *gantry_plugin_entry(uint32_t abi_major, uint32_t abi_minor)
         "on (the default) or off: whether kernels use subgroups, integer dot products and "
         "cooperative matrices",
         NULL};
-    static const gantry_plugin plugin = {.struct_size = sizeof plugin,
-                                         .abi_major = GANTRY_ABI_MAJOR,
-                                         .abi_minor = GANTRY_ABI_MINOR,
-                                         .name = "vulkan",
-                                         .flags =
-                                             GANTRY_PLUGIN_UNMAPPABLE | GANTRY_PLUGIN_NEEDS_GPU,
-                                         .settings = settings,
-                                         .probe = probe,
-                                         .supports = supports,
-                                         .open = vulkan_open,
-                                         .close = vulkan_close,
-                                         .finish = finish,
-                                         .allocate = vulkan_allocate,
-                                         .free = vulkan_free,
-                                         .copy = vulkan_copy,
-                                         .compile = vulkan_compile,
-                                         .launch = vulkan_launch,
-                                         .release = vulkan_release,
-                                         .measure = measure,
-                                         .accepts_group = gpu_accepts_group,
-                                         .wait = vulkan_wait,
-                                         .export_memory = vulkan_export,
-                                         .import_memory = vulkan_import};
+    static const gantry_plugin plugin = {
+        .struct_size = sizeof plugin,
+        .abi_major = GANTRY_ABI_MAJOR,
+        .abi_minor = GANTRY_ABI_MINOR,
+        .name = "vulkan",
+        .flags = GANTRY_PLUGIN_UNMAPPABLE | GANTRY_PLUGIN_NEEDS_GPU | GANTRY_PLUGIN_ENDS_AT_EXIT,
+        .settings = settings,
+        .probe = probe,
+        .supports = supports,
+        .open = vulkan_open,
+        .close = vulkan_close,
+        .finish = finish,
+        .allocate = vulkan_allocate,
+        .free = vulkan_free,
+        .copy = vulkan_copy,
+        .compile = vulkan_compile,
+        .launch = vulkan_launch,
+        .release = vulkan_release,
+        .measure = measure,
+        .accepts_group = gpu_accepts_group,
+        .wait = vulkan_wait,
+        .export_memory = vulkan_export,
+        .import_memory = vulkan_import};
     (void)abi_minor;
     return abi_major == GANTRY_ABI_MAJOR ? &plugin : NULL;
 }

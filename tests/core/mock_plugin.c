@@ -449,7 +449,7 @@ const gantry_plugin *gantry_plugin_entry(uint32_t abi_major, uint32_t abi_minor)
         .abi_major = GANTRY_ABI_MAJOR,
         .abi_minor = GANTRY_ABI_MINOR,
         .name = MOCK_NAME,
-        .flags = GANTRY_PLUGIN_UNMAPPABLE,
+        .flags = GANTRY_PLUGIN_UNMAPPABLE | GANTRY_PLUGIN_ENDS_AT_EXIT,
         .settings = settings,
         .probe = probe,
         .supports = supports,

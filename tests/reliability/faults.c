@@ -236,6 +236,48 @@ START_TEST(the_exit_call_shuts_down_flushes_and_runs_no_handler)
 }
 END_TEST
 
+static pthread_t runner;
+static job exiting;
+
+static void *run_until_refused(void *unused)
+{
+    gantry_status status = GANTRY_OK;
+    while (status == GANTRY_OK) {
+        status = gantry_plan_run(exiting.handles[PLAN]);
+    }
+    return status == GANTRY_ERROR_STATE && strstr(gantry_error_message(), "is exiting") ? &exiting
+                                                                                        : unused;
+}
+
+/* Stands for a driver's exit handler, and then for a host's that joins and releases. */
+static void tear_down_at_exit(void)
+{
+    const char *path = getenv("GANTRY_TRACE");
+    int calls = occurrences(read_text(path), "\nmock ");
+    void *was_refused = NULL;
+    pthread_join(runner, &was_refused);
+    job_release(&exiting, RUNTIME);
+    _exit(was_refused && calls > 0 && occurrences(read_text(path), "\nmock ") == calls ? 42 : 1);
+}
+
+START_TEST(a_driver_that_ends_at_exit_gets_no_later_call)
+{
+    pid_t child = fork();
+    if (child == 0) {
+        alarm(60);
+        if (atexit(tear_down_at_exit) != 0 || job_do(&exiting, "mock") != GANTRY_OK ||
+            pthread_create(&runner, NULL, run_until_refused, NULL) != 0) {
+            _exit(2);
+        }
+        usleep((useconds_t)_i * 300);
+        exit(0);
+    }
+    int ending = 0;
+    ck_assert_int_eq(waitpid(child, &ending, 0), child);
+    ck_assert_int_eq(ending, W_EXITCODE(42, 0));
+}
+END_TEST
+
 /* ---- Names and depth ---- */
 
 #define STRANGE "é\"\\\n\x1b[2J\xc2\x9b\xff\xc0\xaf\xed\xa0\x80*/%s"
@@ -315,6 +357,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, after_a_crash_in_any_call_the_trace_ends_with_it);
     tcase_add_loop_test(tests, the_same_holds_outside_those_calls, 0, COUNT(crashes));
     tcase_add_loop_test(tests, the_exit_call_shuts_down_flushes_and_runs_no_handler, 0, 2);
+    tcase_add_loop_test(tests, a_driver_that_ends_at_exit_gets_no_later_call, 0, 4);
     tcase_add_test(tests, a_name_stays_text_in_messages_and_the_profile);
     tcase_add_loop_test(tests, a_long_message_is_cut_between_characters, 0, 3);
     tcase_add_test(tests, a_deep_graph_needs_no_deep_stack);
