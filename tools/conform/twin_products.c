@@ -19,6 +19,7 @@ typedef struct product {
     gantry_op op;
     gantry_dtype dtype;
     double rounding;     /* of an operand, as a share of its largest element */
+    bool rounds_factors; /* of blocks, to 16 bits */
     bool rounds_weights; /* on a scale of their own, not each to its nearest float */
 } product;
 
@@ -41,6 +42,7 @@ static product product_of(gantry_op op, const array *left, const array *right)
                              : GANTRY_PRECISION_EXACT;
     }
     return (product){op, left->dtype, roundings[precision],
+                     blocks && precision != GANTRY_PRECISION_EXACT,
                      precision == GANTRY_PRECISION_INT8 && !blocks};
 }
 
@@ -91,8 +93,12 @@ static cell dot(const product *p, const vector *a, const vector *b)
         sum.real += a->cells[i].real * b->cells[i * b->stride].real;
     }
     double rounded = hypot(a->largest * b->norm, p->rounds_weights ? b->largest * a->norm : 0);
-    sum.error = op_error(p->op, p->dtype, a->norm * b->norm) + (p->rounding * rounded) +
-                (a->error * (b->norm + b->error)) + (b->error * a->norm);
+    /* Where a scaled quant and a minimum cancel, their errors do not. A weight's own error is
+     * 2^-22 of such a term, where f16 errs by 2^-11. */
+    double cancelled = p->rounds_factors ? 0x1p11 * b->error * a->norm : 0;
+    sum.error = op_error(p->op, p->dtype, a->norm * b->norm) +
+                hypot(p->rounding * rounded, cancelled) + (a->error * (b->norm + b->error)) +
+                (b->error * a->norm);
     return sum;
 }
 
