@@ -31,8 +31,8 @@ class Library:
         self.calls.gantry_op_describe.restype = ctypes.POINTER(Described)
         described = map(self.calls.gantry_op_describe, range(OP_LIMIT))
         self.ops = {op[0].name.decode(): i for i, op in enumerate(described) if op}
-        runtime = self.create("runtime", None)
-        self.scheduler = self.create("scheduler", runtime, devices.encode())
+        self.runtime = self.create("runtime", None)
+        self.devices = devices.encode()
 
     def call(self, name: str, *arguments: object) -> None:
         if getattr(self.calls, "gantry_" + name)(*arguments):
@@ -69,23 +69,34 @@ class Graph:
 
 
 class Plan:
-    """Of `build(graph, *inputs)`, with the arrays written to its inputs."""
+    """Of `build(graph, *arrays)`. Inputs go to a GPU in each run, so there the arrays are state."""
 
     def __init__(
         self, library: Library, build: Callable[..., Any], arrays: Sequence[Any]
     ) -> None:
         self.library = library
+        scheduler = library.create("scheduler", library.runtime, library.devices)
+        forms = [(x.dtype.type, x.ndim, x.shape) for x in arrays]
         graph = Graph(library)
-        inputs = [
-            graph.input(b"%d" % i, x.dtype.type, x.ndim, x.shape)
-            for i, x in enumerate(arrays)
-        ]
-        library.call("output", graph.handle, b"y", build(graph, *inputs))
-        self.handle = library.create("plan", library.scheduler, graph.handle)
-        library.calls.gantry_release(graph.handle)
-        for i, x in enumerate(arrays):
-            data = c_void_p(x.ctypes.data)
-            library.call("plan_write", self.handle, b"%d" % i, data, c_size_t(x.nbytes))
+        operands = [graph.input(b"%d" % i, *form) for i, form in enumerate(forms)]
+        if library.devices != b"cpu":
+            for i, form in enumerate(forms):
+                graph.update(graph.state(b"kept %d" % i, *form), operands[i])
+            self.prepare(scheduler, graph, arrays)
+            self.run()
+            library.calls.gantry_release(self.handle)
+            graph, arrays = Graph(library), []
+            operands = [graph.state(b"kept %d" % i, *f) for i, f in enumerate(forms)]
+        library.call("output", graph.handle, b"y", build(graph, *operands))
+        self.prepare(scheduler, graph, arrays)
+        library.calls.gantry_release(scheduler)
+
+    def prepare(self, scheduler: c_void_p, graph: Graph, inputs: Sequence[Any]) -> None:
+        self.handle = self.library.create("plan", scheduler, graph.handle)
+        self.library.calls.gantry_release(graph.handle)
+        for i, x in enumerate(inputs):
+            data = c_void_p(x.ctypes.data), c_size_t(x.nbytes)
+            self.library.call("plan_write", self.handle, b"%d" % i, *data)
 
     def run(self) -> None:
         self.library.call("plan_run", self.handle)
