@@ -162,7 +162,15 @@ static gantry_status upload_chunk(workshop *self, load *next)
     gantry_status status = staging_take(&self->stage, &values);
     device_unlock(self->device);
     TRY(status);
-    TRY(read_chunk(self->job, place, values));
+    uint64_t bytes = (uint64_t)box_elements(slice, place) * slice->element_bytes;
+    const void *stored = box_in_place(slice, place);
+    if (stored) {
+        turn_begin(self->job);
+        staging_fill(&self->stage, stored, bytes);
+        turn_end(self->job);
+    } else {
+        TRY(read_chunk(self->job, place, values));
+    }
     next->work.half = self->stage.current;
     TRY(find_plan(self, &next->work));
     const resident *state = next->work.plan->body.states.items[0];
@@ -172,7 +180,7 @@ static gantry_status upload_chunk(workshop *self, load *next)
     gantry_copy copy = {.direction = GANTRY_TO_DEVICE,
                         .buffer = state->block->buffer.handle,
                         .offset = state->offset,
-                        .bytes = (uint64_t)box_elements(slice, place) * slice->element_bytes};
+                        .bytes = bytes};
     device_lock(self->device);
     status = staging_queue(&self->stage, copy);
     device_unlock(self->device);

@@ -67,6 +67,11 @@ static void copy_on_threads(const staging *stage, host_copy job)
                   round_up(job.bytes, PIECE_BYTES) / PIECE_BYTES, copy_piece, &job);
 }
 
+void staging_fill(const staging *stage, const void *from, size_t bytes)
+{
+    copy_on_threads(stage, (host_copy){stage->halves[stage->current].handle, from, bytes});
+}
+
 /* A download empties each half when it next takes it, so it goes round twice more. */
 static gantry_status copy_chunks(staging *stage, const gantry_copy *copy)
 {
@@ -88,7 +93,7 @@ static gantry_status copy_chunks(staging *stage, const gantry_copy *copy)
             part.offset += first;
             part.bytes = smaller(chunk, copy->bytes - first);
             if (upload) {
-                copy_on_threads(stage, (host_copy){half, host + first, part.bytes});
+                staging_fill(stage, host + first, part.bytes);
             }
             TRY(staging_queue(stage, part));
         }

@@ -18,6 +18,9 @@ typedef struct staging {
 gantry_status staging_open(staging *stage, device *target, uint64_t half_bytes);
 void staging_close(staging *stage);
 
+/* Copies into the current half, on the threads near the device. */
+void staging_fill(const staging *stage, const void *from, size_t bytes);
+
 /* The rest need the lock, and staging_drain() before it is given up. */
 
 /* Turns to the other half, once its last copy is done. */
