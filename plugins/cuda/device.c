@@ -2,9 +2,18 @@
 #include "device.h"
 
 #include <string.h>
+#include <sys/mman.h>
 
 /* Left free for kernels, graphs and cuBLASLt, which load after the core has allocated. */
 enum { RESERVE_BYTES = 256 << 20 };
+
+enum { HUGE_PAGE_BYTES = 2 << 20 };
+
+/* Lies just before a pinned buffer. */
+typedef struct mapping {
+    void *start;
+    size_t bytes;
+} mapping;
 
 gantry_status cuda_check(const cuda_device *device, CUresult result, const char *action)
 {
@@ -114,6 +123,36 @@ void cuda_close(void *device)
     self->counters = 0;
 }
 
+/* The driver's own pinned memory has small pages, which are slower to pin and for the CPU to read.
+ */
+static CUresult allocate_pinned(const cuda_driver *driver, uint64_t bytes, void **buffer)
+{
+    mapping whole = {.bytes = bytes + HUGE_PAGE_BYTES};
+    whole.start =
+        mmap(NULL, whole.bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (whole.start == MAP_FAILED) {
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    void *first =
+        (char *)whole.start + HUGE_PAGE_BYTES - ((uintptr_t)whole.start % HUGE_PAGE_BYTES);
+    ((mapping *)first)[-1] = whole;
+    madvise(first, bytes, MADV_HUGEPAGE);
+    CUresult result = driver->cuMemHostRegister(first, bytes, CU_MEMHOSTREGISTER_PORTABLE);
+    if (result) {
+        munmap(whole.start, whole.bytes);
+    } else {
+        *buffer = first;
+    }
+    return result;
+}
+
+static void free_pinned(const cuda_driver *driver, void *buffer)
+{
+    mapping whole = ((const mapping *)buffer)[-1];
+    driver->cuMemHostUnregister(buffer);
+    munmap(whole.start, whole.bytes);
+}
+
 gantry_status cuda_allocate(void *device, gantry_memory_kind kind, uint64_t bytes, void **buffer)
 {
     cuda_device *self = device;
@@ -122,7 +161,7 @@ gantry_status cuda_allocate(void *device, gantry_memory_kind kind, uint64_t byte
         return status;
     }
     if (kind == GANTRY_MEMORY_PINNED) {
-        CUresult result = self->driver->cuMemHostAlloc(buffer, bytes, CU_MEMHOSTALLOC_PORTABLE);
+        CUresult result = allocate_pinned(self->driver, bytes, buffer);
         return cuda_leave(self, cuda_check(self, result, "allocate pinned memory"));
     }
     CUdeviceptr address = 0;
@@ -140,7 +179,7 @@ void cuda_free(void *device, gantry_memory_kind kind, void *buffer)
         return;
     }
     if (kind == GANTRY_MEMORY_PINNED) {
-        self->driver->cuMemFreeHost(buffer);
+        free_pinned(self->driver, buffer);
     } else if (kind == GANTRY_MEMORY_IMPORTED) {
         cuda_free_import(self, (uintptr_t)buffer);
     } else {
