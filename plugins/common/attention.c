@@ -6,7 +6,7 @@ enum { MOST_WIDTH = 1024, MOST_THREADS = 128, MOST_BLOCK_ROWS = 8 };
 
 /* Of attention_row.kernel. A second launch costs about as much as UNSHARED_KEYS keys. */
 enum { VECTOR_COLUMNS = 8, MOST_VECTOR_WIDTH = 256, ROW_THREADS = 256 };
-enum { UNSHARED_KEYS = 768, MOST_PIECES = 16 };
+enum { UNSHARED_KEYS = 768, MOST_PIECES = 16, FEWEST_F32_KEYS = 64 };
 
 /* Of encoder.kernel, where 16 threads share two rows. */
 enum { ENCODER_ROWS = 16, ENCODER_THREADS = 8 * ENCODER_ROWS, MOST_ENCODER_WIDTH = 128 };
@@ -77,14 +77,14 @@ void gpu_begin_attention(gpu_writer *writer, gpu_list *list, const char *name,
     gpu_include(writer, source_visible);
 }
 
-bool gpu_has_vector_cache(const gantry_node *node)
+bool gpu_has_vector_cache(const gantry_node *node, int bytes)
 {
     bool suits = node->inputs[0]->dtype != GANTRY_F64 &&
                  node->inputs[1]->dtype == node->inputs[2]->dtype &&
                  gpu_elements(node->inputs[0], AXES_BELOW(COLUMN)) < INT32_MAX / 2;
     for (int i = 1; i < 3; i++) {
         const gantry_operand *cache = node->inputs[i];
-        suits &= gpu_type_of(cache->dtype)->bytes == 2 && gpu_has_aligned_rows(cache) &&
+        suits &= gpu_type_of(cache->dtype)->bytes == bytes && gpu_has_aligned_rows(cache) &&
                  cache->shape[COLUMN] % VECTOR_COLUMNS == 0 &&
                  cache->shape[COLUMN] <= MOST_VECTOR_WIDTH && cache->shape[ROW] < INT32_MAX / 2;
     }
@@ -98,11 +98,12 @@ static void lower_by_rows(gpu_list *list, const gantry_node *node)
     const gantry_operand *keys = node->inputs[1];
     int64_t rows = gpu_elements(node->output, AXES_BELOW(COLUMN));
     int64_t width = node->output->shape[COLUMN];
+    int bytes = gpu_type_of(keys->dtype)->bytes;
     int threads = (int)least(ROW_THREADS, target->most_threads);
     int lanes =
         power_of_two(greatest(greatest(keys->shape[COLUMN], width) / VECTOR_COLUMNS, 4), threads);
     int64_t pieces = keys->shape[ROW] <= UNSHARED_KEYS ? 1 : (int64_t)target->units * 4 / rows;
-    pieces = greatest(least(pieces, MOST_PIECES), 1);
+    pieces = greatest(least(pieces, greatest(MOST_PIECES, keys->shape[ROW] / UNSHARED_KEYS)), 1);
     gpu_address shares =
         gpu_scratch(list, pieces > 1 ? rows * pieces * (width + 2) * (int64_t)sizeof(float) : 0);
     for (int merges = 0; merges <= (pieces > 1); merges++) {
@@ -114,7 +115,8 @@ static void lower_by_rows(gpu_list *list, const gantry_node *node)
         }
         gpu_define(&writer, "BRAIN_FLOATS", keys->dtype == GANTRY_BF16);
         gpu_define(&writer, "LANES", lanes);
-        gpu_define(&writer, "DEPTH", least(lanes / 2, 8));
+        gpu_define(&writer, "CACHE_BYTES", bytes);
+        gpu_define(&writer, "DEPTH", least(lanes / 2, 16 / bytes));
         gpu_define(&writer, "PIECES", pieces);
         gpu_define(&writer, "MERGES", merges);
         gpu_include(&writer, source_attention_row);
@@ -160,11 +162,13 @@ void gpu_lower_attention(gpu_list *list, const gantry_node *node)
         lower_encoder(list, node)) {
         return;
     }
-    if (gpu_has_vector_cache(node)) {
+    const gantry_operand *queries = node->inputs[0];
+    if (gpu_has_vector_cache(node, GPU_HALF_BYTES) ||
+        (gpu_has_vector_cache(node, sizeof(float)) && queries->shape[ROW] < ENCODER_ROWS &&
+         node->inputs[1]->shape[ROW] >= FEWEST_F32_KEYS)) {
         lower_by_rows(list, node);
         return;
     }
-    const gantry_operand *queries = node->inputs[0];
     int64_t heads = queries->shape[BATCH] * node->inputs[1]->shape[HEAD];
     int64_t rows = gpu_elements(queries, AXES_BELOW(COLUMN)) / heads;
     /* More rows share each key, but leave fewer blocks. */

@@ -45,6 +45,7 @@ typedef struct gpu_library_call {
 typedef struct gpu_step {
     size_t kernel; /* an index, or GPU_LIBRARY_CALL */
     uint32_t blocks[2];
+    bool is_spread; /* each block should have a compute unit to itself */
     gpu_library_call call;
     int argument_count;
     gpu_address arguments[GPU_MOST_ARGUMENTS];

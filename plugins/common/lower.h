@@ -4,6 +4,8 @@
 
 #include "expression.h"
 
+enum { GPU_HALF_BYTES = 2 };
+
 static inline void gpu_place_in_scratch(gpu_list *list, gantry_operand *operand, int64_t elements)
 {
     gpu_address address = gpu_scratch(list, elements * gpu_type_of(operand->dtype)->bytes);
@@ -12,8 +14,10 @@ static inline void gpu_place_in_scratch(gpu_list *list, gantry_operand *operand,
 }
 
 void gpu_lower_indexed(gpu_list *list, const gantry_node *node);
-void gpu_lower_fold(gpu_list *list, const gantry_node *node);
 void gpu_lower_normalize(gpu_list *list, const gantry_node *node);
+
+/* A reduce or a scan; given two inputs, of their products. */
+void gpu_lower_fold(gpu_list *list, const gantry_node *node);
 
 /* A group whose anchor is a convolution or a pool. */
 void gpu_lower_windows(gpu_list *list, const gantry_group *group);
@@ -24,9 +28,9 @@ bool gpu_lower_as_windows(gpu_list *list, const gantry_group *group);
 bool gpu_supports_attention(const gpu_target *target, const gantry_node *node);
 void gpu_lower_attention(gpu_list *list, const gantry_node *node);
 
-/* Whether keys and values are 16-bit floats of one dtype, in whole aligned vectors, and all counts
+/* Whether keys and values have one dtype of that size, in whole aligned vectors, and all counts
  * fit 32 bits. */
-bool gpu_has_vector_cache(const gantry_node *node);
+bool gpu_has_vector_cache(const gantry_node *node, int bytes);
 
 /* Begins an attention kernel with its operands and sizes, and visible.kernel. */
 void gpu_begin_attention(gpu_writer *writer, gpu_list *list, const char *name,

@@ -7,7 +7,7 @@
 /* Up to here, reading the weights once for each row beats the tiled kernel. */
 enum { MATVEC_ROWS = 16 };
 
-enum { LEAST_PIECE_COLUMNS = 256 };
+enum { LEAST_PIECE_COLUMNS = 256, TILE_SIDE = 64, MOST_THIN_RESULTS = 3 * TILE_SIDE };
 
 /* The fast kernels count rows and columns in 32 bits. */
 #define MOST_EXTENT (INT64_C(1) << 24)
@@ -92,17 +92,52 @@ static gantry_operand as_pieces(const gantry_operand *results, int64_t pieces)
     return rows;
 }
 
-static void add_pieces(gpu_list *list, const gantry_operand *first, int64_t pieces,
-                       const gantry_operand *total)
+static void add_up(gpu_list *list, const gantry_operand *terms, const gantry_operand *factors,
+                   int axis, const gantry_operand *total)
 {
-    gantry_operand input = as_pieces(first, pieces);
-    gantry_operand output = as_pieces(total, 1);
-    gpu_lower_fold(
-        list, &(gantry_node){.op = GANTRY_OP_REDUCE,
-                             .input_count = 1,
-                             .inputs = (const gantry_operand *[]){&input},
-                             .output = &output,
-                             .attributes = &(gantry_attributes){.reduction = GANTRY_REDUCE_SUM}});
+    gantry_attributes attributes = {.axis = axis, .reduction = GANTRY_REDUCE_SUM};
+    gpu_lower_fold(list, &(gantry_node){.op = GANTRY_OP_REDUCE,
+                                        .input_count = factors ? 2 : 1,
+                                        .inputs = (const gantry_operand *[]){terms, factors},
+                                        .output = total,
+                                        .attributes = &attributes});
+}
+
+/* An operand in the shape of the result, with the terms along one more axis. */
+static gantry_operand as_terms(const gantry_operand *operand, const gantry_operand *result,
+                               int own_axis)
+{
+    int last = result->rank - 1;
+    gantry_operand terms = *operand;
+    terms.rank++;
+    terms.shape[last + 1] = operand->shape[last];
+    terms.sizes[last + 1] = operand->sizes[last];
+    terms.strides[last + 1] = operand->strides[last];
+    for (int axis = last - 1; axis <= last; axis++) {
+        terms.shape[axis] = result->shape[axis];
+        terms.sizes[axis] = result->sizes[axis];
+        terms.strides[axis] = axis == own_axis ? operand->strides[last - 1] : 0;
+    }
+    return terms;
+}
+
+/* Matrices that would leave tiles nearly empty are multiplied as a reduction. */
+static bool lower_thin(gpu_list *list, const gantry_node *node)
+{
+    const gantry_operand *y = node->output;
+    int last = y->rank - 1;
+    if (node->inputs[1]->layout || y->rank == GANTRY_MAX_RANK ||
+        least(y->shape[last - 1], TILE_SIDE) * least(y->shape[last], TILE_SIDE) >
+            MOST_THIN_RESULTS) {
+        return false;
+    }
+    gantry_operand terms = as_terms(node->inputs[0], y, last - 1);
+    gantry_operand factors = as_terms(node->inputs[1], y, last);
+    gantry_operand total = *y;
+    total.shape[total.rank] = total.strides[total.rank] = 1;
+    total.sizes[total.rank++] = GANTRY_FIXED;
+    add_up(list, &terms, &factors, y->rank, &total);
+    return true;
 }
 
 static void lower_tiled(gpu_list *list, const gantry_node *node)
@@ -151,7 +186,9 @@ static void lower_tiled(gpu_list *list, const gantry_node *node)
     gpu_include(&writer, source_tiled);
     gpu_finish(&writer, side * side, gpu_useful_blocks(list, tiles), pieces);
     if (pieces > 1) {
-        add_pieces(list, &sums, pieces, y);
+        gantry_operand terms = as_pieces(&sums, pieces);
+        gantry_operand total = as_pieces(y, 1);
+        add_up(list, &terms, NULL, 0, &total);
     }
 }
 
@@ -161,7 +198,8 @@ static void lower_alone(gpu_list *list, const gantry_node *anchor)
     gantry_group group = {
         .kind = GANTRY_GROUP_MATMUL, .node_count = 1, .nodes = nodes, .anchor_count = 1};
     uint64_t scratch_used = list->scratch_used;
-    if (!lower_fused(list, &group, NULL) && !gpu_lower_as_windows(list, &group)) {
+    if (!lower_fused(list, &group, NULL) && !gpu_lower_as_windows(list, &group) &&
+        !lower_thin(list, anchor)) {
         lower_tiled(list, anchor);
     }
     list->scratch_used = scratch_used;

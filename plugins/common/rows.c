@@ -54,6 +54,7 @@ void gpu_lower_indexed(gpu_list *list, const gantry_node *node)
 typedef struct fold {
     const gantry_node *node;
     const gantry_operand *input;
+    const gantry_operand *factors; /* of the input's shape, or NULL */
     const gantry_operand *output;
     int axis;
     int lanes;
@@ -64,6 +65,11 @@ typedef struct fold {
     gpu_address positions;
 } fold;
 
+static bool finds_position(const gantry_node *node)
+{
+    return node->attributes->reduction >= GANTRY_REDUCE_ARGMIN;
+}
+
 static void define_reduction(gpu_writer *writer, const gantry_node *node)
 {
     static const char *const operations[] = {"add",     "multiply", "minimum",
@@ -73,7 +79,7 @@ static void define_reduction(gpu_writer *writer, const gantry_node *node)
     gantry_reduction reduction = node->attributes->reduction;
     gpu_emit(writer, "#define COMBINE op_%s\n#define IDENTITY TO(X_TYPE, %s)\n",
              operations[reduction], identities[reduction]);
-    gpu_define(writer, "FINDS_POSITION", reduction >= GANTRY_REDUCE_ARGMIN);
+    gpu_define(writer, "FINDS_POSITION", finds_position(node));
     gpu_define(writer, "SCANS", node->op == GANTRY_OP_SCAN);
 }
 
@@ -83,6 +89,15 @@ static int64_t fold_blocks(const gpu_list *list, const fold *self)
     return gpu_useful_blocks(list, divide_up(rows, block_threads(list) / self->lanes));
 }
 
+static int64_t count_distinct(const gantry_operand *operand)
+{
+    int64_t count = 1;
+    for (int axis = 0; axis < operand->rank; axis++) {
+        count *= operand->strides[axis] ? operand->shape[axis] : 1;
+    }
+    return count;
+}
+
 /* Threads share a row if its elements are neighbours, or if there are too few rows to go round. */
 static void choose_lanes(const gpu_list *list, fold *self)
 {
@@ -90,7 +105,10 @@ static void choose_lanes(const gpu_list *list, fold *self)
     int64_t length = self->input->shape[self->axis];
     int64_t rows = gpu_elements(self->input, ALL_AXES & ~AXIS(self->axis));
     int64_t idle = (int64_t)list->target->units * threads / greatest(rows, 1);
-    self->lanes_adjacent = self->input->strides[self->axis] == 1 || rows < 32;
+    const gantry_operand *larger =
+        self->factors && count_distinct(self->factors) > count_distinct(self->input) ? self->factors
+                                                                                     : self->input;
+    self->lanes_adjacent = larger->strides[self->axis] == 1 || rows < 32;
     self->lanes = self->lanes_adjacent ? power_of_two(length / 4, threads)
                                        : power_of_two(least(length / 4, idle), threads / 32);
     self->pieces = 1;
@@ -107,15 +125,20 @@ static void launch_fold(gpu_list *list, const fold *self)
     gpu_define(&writer, "LANES", self->lanes);
     gpu_define(&writer, "LANES_ADJACENT", self->lanes_adjacent);
     gpu_define(&writer, "PIECES", self->pieces);
+    if (self->factors) {
+        define_along(&writer, "FACTORS", self->factors, self->axis);
+    }
     gpu_define(&writer, "HAS_TOTALS", self->totals != NULL);
     if (self->totals) {
         define_along(&writer, "TOTALS", self->totals, self->axis);
     }
-    if (self->node->op == GANTRY_OP_REDUCE && (self->resumes || self->pieces > 1)) {
+    if (finds_position(self->node) && (self->resumes || self->pieces > 1)) {
         gpu_define_address(&writer, "POSITIONS", self->positions);
     }
     gpu_emit(&writer, "#define POSITION(row, i) %s\n",
-             self->resumes ? "TO(isize, load_i64(POSITIONS, X_ROW(row) + (i)))" : "(i)");
+             self->resumes && finds_position(self->node)
+                 ? "TO(isize, load_i64(POSITIONS, X_ROW(row) + (i)))"
+                 : "(i)");
     writer.wide |= self->node->inputs[0]->shape[self->axis] > INT32_MAX;
     define_reduction(&writer, self->node);
     gpu_include(&writer, source_fold);
@@ -138,7 +161,9 @@ static gantry_operand allocate_pieces(gpu_list *list, fold *self)
         count *= axis == self->axis ? 1 : pieces.shape[axis];
     }
     gpu_place_in_scratch(list, &pieces, count);
-    self->positions = gpu_scratch(list, count * (int64_t)sizeof(int64_t));
+    if (finds_position(self->node)) {
+        self->positions = gpu_scratch(list, count * (int64_t)sizeof(int64_t));
+    }
     return pieces;
 }
 
@@ -146,6 +171,7 @@ void gpu_lower_fold(gpu_list *list, const gantry_node *node)
 {
     fold self = {.node = node,
                  .input = node->inputs[0],
+                 .factors = node->input_count > 1 ? node->inputs[1] : NULL,
                  .output = node->output,
                  .axis = node->attributes->axis};
     choose_lanes(list, &self);
@@ -167,6 +193,7 @@ void gpu_lower_fold(gpu_list *list, const gantry_node *node)
         self.totals = &pieces;
     } else {
         self.input = &pieces;
+        self.factors = NULL;
         self.resumes = true;
         choose_lanes(list, &self);
     }

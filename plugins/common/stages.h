@@ -6,8 +6,6 @@
 
 #include "lower.h"
 
-enum { GPU_HALF_BYTES = 2 };
-
 typedef struct gpu_stages {
     gpu_list *list;
     const gpu_product *product;

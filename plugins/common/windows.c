@@ -8,7 +8,8 @@
 #include <math.h>
 
 enum { BATCH, SPATIAL, CHANNELS = SPATIAL + GANTRY_MAX_WINDOW_RANK };
-enum { DEPTH = 16, MOST_PIECES = 32, FEWEST_TILED_COLUMNS = 8, MOST_UNROLLED_TERMS = 49 };
+enum { DEPTH = 16, PADDING = 8, MOST_THREAD_ROWS = 8 }; /* the first two as in convolve.kernel */
+enum { MOST_PIECES = 32, FEWEST_TILED_COLUMNS = 8, MOST_UNROLLED_TERMS = 49 };
 
 /* Of a compute unit, from NVIDIA's published figures. They only rank the tilings. */
 enum {
@@ -146,11 +147,18 @@ static int64_t count_steps(const windowed *self, int64_t pieces)
     return divide_up(divide_up(self->taps * self->channels, DEPTH), pieces);
 }
 
+static int64_t buffer_bytes(const tiling *tile)
+{
+    int64_t slots = tile->side * (round_up(tile->rows, 4) + tile->columns);
+    return (slots + (int64_t)2 * PADDING) * DEPTH * (int64_t)sizeof(float);
+}
+
 /* A step takes its multiplications and reads of shared memory, or else the wait for its loads. */
 static double estimate_cycles(const windowed *self, const tiling *tile)
 {
     int units = self->list->target->units;
-    int64_t instructions = DEPTH * (tile->rows * tile->columns + 2 * (tile->rows + tile->columns));
+    int64_t instructions =
+        DEPTH * (tile->rows * tile->columns + 2 * (round_up(tile->rows, 4) + tile->columns));
     double blocks = (double)divide_up(count_tiles(self, tile) * tile->pieces, units);
     double step = blocks * (double)(instructions * tile->side * tile->side) / LANES;
     double sums = (double)count_sums(self, tile->pieces);
@@ -163,11 +171,10 @@ static tiling choose_tiling(const windowed *self)
 {
     const gpu_target *target = self->list->target;
     tiling best = {target->most_threads >= 256 ? 16 : 8, 4, 4, 1};
-    for (int shape = 0; shape < 4; shape++) {
-        tiling tile = {best.side, shape & 1 ? 8 : 4, shape & 2 ? 8 : 4, 1};
-        int64_t shared =
-            (tile.side * (tile.rows + tile.columns) + 8) * DEPTH * (int64_t)sizeof(float);
-        for (; tile.pieces <= MOST_PIECES && shared <= target->shared_bytes; tile.pieces++) {
+    for (int shape = 0; shape < 2 * MOST_THREAD_ROWS; shape++) {
+        tiling tile = {best.side, 1 + (shape / 2), shape % 2 ? 8 : 4, 1};
+        for (; tile.pieces <= MOST_PIECES && buffer_bytes(&tile) <= target->shared_bytes;
+             tile.pieces++) {
             bool fills_all =
                 count_steps(self, tile.pieces) * (tile.pieces - 1) < count_steps(self, 1);
             best = fills_all && estimate_cycles(self, &tile) < estimate_cycles(self, &best) ? tile
@@ -217,18 +224,22 @@ static void lower_tiles(const windowed *self)
 {
     const gantry_operand *weights = self->weights;
     const gantry_operand *output = self->output;
+    const gpu_target *target = self->list->target;
     tiling tile = choose_tiling(self);
     bool finishes = tile.pieces == 1 && needs_own_sums_only(&self->expression);
     gpu_address sums = gpu_scratch(
         self->list, finishes ? 0 : count_sums(self, tile.pieces) * (int64_t)sizeof(float));
     gpu_writer writer;
     begin_windows(&writer, self, "convolve");
-    writer.resident_blocks = 2;
+    writer.step.is_spread = count_tiles(self, &tile) * tile.pieces <= target->units;
+    writer.resident_blocks = writer.step.is_spread ? 1 : 2;
     gpu_define_count(&writer, "ROWS", output, AXIS(0));
     gpu_define(&writer, "SIDE", tile.side);
     gpu_define(&writer, "THREAD_ROWS", tile.rows);
     gpu_define(&writer, "THREAD_COLUMNS", tile.columns);
     gpu_define(&writer, "DEPTH", DEPTH);
+    gpu_define(&writer, "BUFFERS", 2 * buffer_bytes(&tile) <= target->shared_bytes ? 2 : 1);
+    gpu_define(&writer, "W_BYTES", gpu_type_of(weights->dtype)->bytes);
     gpu_define(&writer, "PIECE_TERMS", count_steps(self, tile.pieces) * DEPTH);
     gpu_define(&writer, "X_IN_QUADS", has_quads(&self->x) && self->channels % 4 == 0);
     gpu_define(&writer, "W_IN_QUADS", has_quads(weights) && has_contiguous_terms(weights));

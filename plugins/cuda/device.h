@@ -14,11 +14,13 @@
     X(cuDeviceGetUuid) X(cuDeviceTotalMem) \
     X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease) X(cuCtxPushCurrent) X(cuCtxPopCurrent) \
     X(cuMemGetInfo) X(cuMemAlloc) X(cuMemFree) X(cuMemHostAlloc) X(cuMemFreeHost) \
+    X(cuMemHostRegister) X(cuMemHostUnregister) \
     X(cuMemsetD32Async) X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) \
     X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize) X(cuStreamWaitEvent) \
     X(cuStreamBeginCapture) X(cuStreamEndCapture) \
     X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventQuery) \
-    X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) X(cuFuncSetAttribute) \
+    X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) \
+    X(cuFuncGetAttribute) X(cuFuncSetAttribute) \
     X(cuLaunchKernelEx) X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuGraphDestroy) \
     X(cuGraphExecDestroy) \
     X(cuDeviceCanAccessPeer) X(cuCtxEnablePeerAccess) X(cuMemcpyDtoDAsync) \
@@ -39,7 +41,7 @@ typedef struct cuda_nvrtc {
     NVRTC_FUNCTIONS(GPU_FUNCTION_FIELD)
 } cuda_nvrtc;
 
-enum { CUDA_MARKS = 16, CUDA_WORKSPACE_BYTES = 32 << 20 };
+enum { CUDA_MARKS = 16, CUDA_WORKSPACE_BYTES = 4 << 20 };
 
 /* Ticket t is served by mark t % CUDA_MARKS, once that is recorded at t or later. */
 typedef struct cuda_queue {

@@ -8,7 +8,8 @@ enum { WARP = 32, STEP_KEYS = 16, MOST_WIDTH = 256, MOST_PIECES = 16 };
 bool cuda_lower_attention(gpu_list *list, const gantry_node *node)
 {
     const gpu_target *target = list->target;
-    if (node->attributes->precision == GANTRY_PRECISION_EXACT || !gpu_has_vector_cache(node) ||
+    if (node->attributes->precision == GANTRY_PRECISION_EXACT ||
+        !gpu_has_vector_cache(node, GPU_HALF_BYTES) ||
         !cuda_has_tensor_type(target, node->inputs[1]->dtype)) {
         return false;
     }

@@ -13,7 +13,7 @@ enum {
     UNITS_IN_FLIGHT = 4, /* for a warp */
     MOST_PIECES = 16,
     FEWEST_PIECE_UNITS = 8,
-    SLAB_BYTES = 128 << 20,
+    SLAB_BYTES = 64 << 20,
     MOST_SLAB_TILES = 32768
 };
 

@@ -4,7 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { SHARED_PERCENT = 40 };
+/* Of a multiprocessor's L1 cache; and over half of what that comes to. */
+enum { SHARED_PERCENT = 40, SOLE_SHARED_BYTES = 52 << 10 };
 
 typedef struct loaded_kernel {
     CUmodule module;
@@ -81,6 +82,20 @@ static CUdeviceptr resolve(const cuda_device *self, const gantry_split *split, g
     }
 }
 
+/* A kernel that starts early gets its blocks wherever there is room, so some multiprocessors would
+ * run two and others none. Unused shared memory leaves room for only one. */
+static CUresult spread(const cuda_driver *driver, CUfunction function, CUlaunchConfig *launch)
+{
+    int used = 0;
+    CUresult result =
+        driver->cuFuncGetAttribute(&used, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function);
+    launch->sharedMemBytes = (unsigned)(SOLE_SHARED_BYTES - used);
+    return result ? result
+                  : driver->cuFuncSetAttribute(function,
+                                               CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                               SOLE_SHARED_BYTES - used);
+}
+
 static gantry_status add_step(cuda_device *self, const cuda_program *program, const gpu_list *list,
                               size_t index)
 {
@@ -103,8 +118,12 @@ static gantry_status add_step(cuda_device *self, const cuda_program *program, co
                              .hStream = self->queues[GANTRY_QUEUE_COMPUTE].stream,
                              .attrs = &early,
                              .numAttrs = index > 0 && self->target.overlaps_kernels};
-    CUresult result = self->driver->cuLaunchKernelEx(
-        &launch, program->kernels[step->kernel].function, (void *[]){arguments}, NULL);
+    CUfunction function = program->kernels[step->kernel].function;
+    CUresult result =
+        step->is_spread && launch.numAttrs ? spread(self->driver, function, &launch) : CUDA_SUCCESS;
+    result = result
+                 ? result
+                 : self->driver->cuLaunchKernelEx(&launch, function, (void *[]){arguments}, NULL);
     return cuda_check(self, result, "add a kernel to a graph");
 }
 

@@ -21,9 +21,10 @@ bool vulkan_lower_attention(gpu_list *list, const gantry_node *node)
     int64_t key_width = keys->shape[3];
     int64_t value_width = node->output->shape[3];
     int64_t block_rows = (int64_t)WARPS * target->generation;
-    if (node->attributes->precision == GANTRY_PRECISION_EXACT || !gpu_has_vector_cache(node) ||
-        keys->dtype != GANTRY_F16 || node->output->shape[1] < FEWEST_QUERIES ||
-        key_width % WIDTH_STEP != 0 || value_width % WIDTH_STEP != 0 ||
+    if (node->attributes->precision == GANTRY_PRECISION_EXACT ||
+        !gpu_has_vector_cache(node, GPU_HALF_BYTES) || keys->dtype != GANTRY_F16 ||
+        node->output->shape[1] < FEWEST_QUERIES || key_width % WIDTH_STEP != 0 ||
+        value_width % WIDTH_STEP != 0 ||
         shared_bytes(block_rows, STEP_KEYS, key_width, value_width) > target->shared_bytes) {
         return false;
     }

@@ -145,6 +145,11 @@ FUNCTION words2 stream_words2(address from)
 STREAM_SCALAR(stream_word, "u32")
 STREAM_SCALAR(stream_half, "u16")
 
+FUNCTION void prefetch_line(address from)
+{
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(from));
+}
+
 /* Into the L2 cache. Called by a whole team, with multiples of 16. */
 FUNCTION void prefetch_bytes(address from, i32 bytes)
 {

@@ -69,6 +69,7 @@ typedef struct {
 #define stream_words2(from) READ(words2, from, 0)
 #define stream_word(from) READ(u32, from, 0)
 #define prefetch_bytes(from, bytes)
+#define prefetch_line(from)
 
 FUNCTION f32 f16_from_bits(u32 bits)
 {

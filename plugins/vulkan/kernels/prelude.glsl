@@ -117,6 +117,7 @@ layout(local_size_x = THREADS) in;
 #define stream_words2(from) READ(words2, from, 0)
 #define stream_word(from) READ(u32, from, 0)
 #define prefetch_bytes(from, bytes)
+#define prefetch_line(from)
 
 #define fabs abs
 #define rsqrt inversesqrt
