@@ -7,7 +7,7 @@ enum {
     /* More items let the members finish closer together, but one that changes hands has not been
      * fetched ahead. That matters when there are few rows to multiply it with. */
     ITEMS_PER_THREAD = 32,
-    ITEMS_PER_THREAD_FOR_FEW_ROWS = 4,
+    ITEMS_PER_THREAD_FOR_FEW_ROWS = 8,
     FEW_ROWS = 8,
     OWN_ROWS = 48,
     BLOCK_ELEMENTS = CPU_BLOCK_ROWS * 256
@@ -178,7 +178,7 @@ static cpu_view multiply_anchor(const matmul_job *job, const cpu_anchor *anchor,
                            .first = block->column,
                            .columns = block->columns,
                            .depth = job->depth,
-                           .has_small_cache = job->run->device->has_small_cache,
+                           .fetching = job->run->device->fetching,
                            .panel = scratch + job->state->panel};
     if (form->layout) {
         product.left = strip_of(job, form, batch, block->row);

@@ -36,7 +36,10 @@ static gantry_status probe(const gantry_host *host, void **state)
     }
     device->host = host;
     isa->add_kernels(&device->kernels);
-    device->has_small_cache = host->l1_cache_bytes > 0 && host->l1_cache_bytes <= 32 << 10;
+    bool has_small_cache = host->l1_cache_bytes > 0 && host->l1_cache_bytes <= 32 << 10;
+    device->fetching = has_small_cache                   ? CPU_FETCH_STREAMS
+                       : host->l2_cache_bytes >= 2 << 20 ? CPU_FETCH_NEAR
+                                                         : CPU_FETCH_NEXT;
     snprintf(device->description, sizeof device->description, "%.128s (%s)", host->processor,
              isa->name);
     double cycles = CYCLES_PER_SECOND * host->threads;

@@ -15,7 +15,7 @@ enum {
 typedef struct cpu_device {
     const gantry_host *host;
     cpu_kernels kernels;
-    bool has_small_cache; /* see cpu_product */
+    cpu_fetching fetching;
     char description[160];
 } cpu_device;
 

@@ -12,9 +12,9 @@ typedef struct unpacked_unit {
     floats factors[2][2][VECTORS]; /* for each group, its scales and its minimums */
 } unpacked_unit;
 
-/* With a small first cache, weights are fetched only to the second. That goes faster in several
- * long streams, so each step of columns fetches a part of each of the next STREAMS steps. */
-enum { STREAMS = 4 };
+/* In streams, each step of columns fetches a part of each of the next STREAMS steps. Fetching
+ * near needs a tile for each vector. */
+enum { STREAMS = 4, NEAR_UNITS = 16, MAY_FETCH_NEAR = LANES == GANTRY_TILE_ROWS };
 
 enum { PANEL_UNITS = 16, MANY_ROWS = 4 * CPU_STRIP_ROWS };
 _Static_assert(PANEL_UNITS * sizeof(unpacked_unit) <= CPU_PANEL_BYTES, "the panel must fit");
@@ -34,14 +34,44 @@ typedef struct strip {
     size_t share;      /* the bytes of a stream to fetch for each unit */
     int64_t lines;     /* that cover those */
     size_t step_bytes; /* of the weights of these columns */
-    bool has_small_cache;
+    bool is_near;
+    bool in_streams;
 } strip;
 
-INLINE void fetch_ahead(strip *job)
+INLINE void fetch_unit(uintptr_t plane, int bits, int64_t unit)
 {
+    UNROLL
+    for (int bit = 0; bit < bits; bit++) {
+        prefetch(plane + (size_t)(unit * bits + bit) * GANTRY_VECTOR_BYTES);
+    }
+}
+
+/* Quants come just in time, so that few are read for columns that another thread takes. Only the
+ * factors, which are small, come a whole step ahead. */
+INLINE void fetch_near(const gantry_layout *layout, strip *job, int64_t unit)
+{
+    int64_t next = unit + cpu_min(NEAR_UNITS, job->end);
+    size_t step = next < job->end ? 0 : job->step_bytes;
+    next -= next < job->end ? 0 : job->end;
+    UNROLL
+    for (size_t v = 0; v < VECTORS; v++) {
+        uintptr_t tile = (uintptr_t)job->weights[v].tile + step;
+        fetch_unit(tile, layout->low_bits, next);
+        fetch_unit(tile + job->planes.high, layout->high_bits, next);
+        prefetch_far(job->ahead + v * job->planes.bytes);
+    }
+    job->ahead += job->share;
+}
+
+INLINE void fetch_ahead(const gantry_layout *layout, strip *job, int64_t unit)
+{
+    if (MAY_FETCH_NEAR && job->is_near) {
+        fetch_near(layout, job, unit);
+        return;
+    }
     for (int64_t i = 0; i < job->lines; i++) {
         uintptr_t line = job->ahead + (size_t)i * CPU_CACHE_LINE;
-        if (!job->has_small_cache) {
+        if (!job->in_streams) {
             prefetch(line);
             continue;
         }
@@ -150,7 +180,7 @@ INLINE void add_units(const gantry_layout *layout, strip *job, source from, int 
                       int64_t end, floats totals[][VECTORS], floats minimums[][VECTORS])
 {
     for (int64_t unit = start; unit < end; unit++) {
-        fetch_ahead(job);
+        fetch_ahead(layout, job, unit);
         floats sums[CPU_STRIP_ROWS][VECTORS];
         add_group(layout, job, from, rows, unit, 0, sums, totals, minimums);
         if (layout->group_columns < GANTRY_UNIT_COLUMNS) {
@@ -238,16 +268,22 @@ INLINE void multiply_columns(const gantry_layout *layout, const cpu_product *pro
 
 INLINE void multiply_units(const gantry_layout *layout, const cpu_product *product)
 {
+    /* Several strips take long enough over a step to fetch all of the next. */
+    bool is_near =
+        MAY_FETCH_NEAR && product->fetching == CPU_FETCH_NEAR && product->rows <= CPU_STRIP_ROWS;
+    int64_t streams = product->fetching == CPU_FETCH_STREAMS ? STREAMS : 1;
     strip job = {.planes = gantry_layout_tile(layout, product->depth),
                  .panel = product->panel,
-                 .has_small_cache = product->has_small_cache,
+                 .is_near = is_near,
+                 .in_streams = streams > 1,
                  .out_stride = product->out_stride};
     int64_t step_bytes = (int64_t)job.planes.bytes * VECTORS * LANES / GANTRY_TILE_ROWS;
     int64_t rounds =
         product->depth / GANTRY_UNIT_COLUMNS * cpu_divide_up(product->rows, CPU_STRIP_ROWS);
-    int64_t streams = job.has_small_cache ? STREAMS : 1;
     job.step_bytes = (size_t)step_bytes;
-    job.share = (size_t)cpu_divide_up(step_bytes, cpu_max(1, rounds) * streams);
+    size_t skipped = is_near ? job.planes.group_scales : 0;
+    int64_t fetched = is_near ? (int64_t)(job.planes.bytes - skipped) : step_bytes;
+    job.share = (size_t)cpu_divide_up(fetched, cpu_max(1, rounds) * streams);
     job.lines = cpu_divide_up((int64_t)job.share, CPU_CACHE_LINE);
     for (int64_t column = 0; column < product->columns; column += (int64_t)VECTORS * LANES) {
         UNROLL
@@ -257,7 +293,7 @@ INLINE void multiply_units(const gantry_layout *layout, const cpu_product *produ
             job.weights[v] = find_rows(product->right.data, &job.planes, product->first + start);
         }
         int64_t turn = (product->first + column) / ((int64_t)VECTORS * LANES) % streams;
-        job.ahead = (uintptr_t)job.weights[0].tile +
+        job.ahead = (uintptr_t)job.weights[0].tile + skipped +
                     (size_t)((streams - turn) * step_bytes + turn * step_bytes / streams);
         multiply_columns(layout, product, &job, column);
     }

@@ -52,6 +52,13 @@ typedef struct cpu_lookahead {
     int64_t offset;
 } cpu_lookahead;
 
+/* How packed weights are fetched ahead. Each way was the fastest on the processors named. */
+typedef enum cpu_fetching {
+    CPU_FETCH_NEXT,    /* the next columns' weights, to the first cache: Zen 5 */
+    CPU_FETCH_STREAMS, /* several long streams, to the second, if the first is small: Zen 3 and 4 */
+    CPU_FETCH_NEAR     /* each plane shortly before its use: Xeons with 2 MiB of second cache */
+} cpu_fetching;
+
 /* out[row][i] = the sum over `depth` of left[row] * right[first + i], for i below `columns`. */
 typedef struct cpu_product {
     const struct cpu_kernels *kernels;
@@ -65,9 +72,9 @@ typedef struct cpu_product {
     int64_t first;
     int64_t columns;
     int64_t depth;
-    bool accumulate;      /* add to `out`; only for multiply_floats */
-    bool has_small_cache; /* the first level has no room for weights that are fetched ahead */
-    void *panel;          /* CPU_PANEL_BYTES of scratch */
+    bool accumulate; /* add to `out`; only for multiply_floats */
+    cpu_fetching fetching;
+    void *panel; /* CPU_PANEL_BYTES of scratch */
     /* If its rows have bytes, memory as large as a dense `right`, to fetch in place of what follows
      * that. */
     cpu_lookahead next;
