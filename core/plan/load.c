@@ -88,7 +88,11 @@ static void drop_source(const gantry_tensor *tensor, size_t first, size_t bytes)
 static size_t chunk_bytes(const resident *target)
 {
     size_t piece = larger(plan_filling(target).piece_bytes, 1);
-    return smaller(larger(CHUNK_BYTES / piece, 1) * piece, target->bytes);
+    /* Pinning a buffer takes longer than sending several of zeros. */
+    size_t most = target->tensor
+                      ? CHUNK_BYTES
+                      : smaller(larger(target->bytes / 16, CHUNK_BYTES / 16), CHUNK_BYTES);
+    return smaller(larger(most / piece, 1) * piece, target->bytes);
 }
 
 static gantry_status prepare(const resident *target)
