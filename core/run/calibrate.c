@@ -12,6 +12,7 @@ enum { WIDTH = 2048, HEADS = 32, HEAD = WIDTH / HEADS, LINK_BYTES = 256 << 20, L
 
 #define SECONDS_FOR_EACH 0.2
 #define RUN_SECONDS 0.02 /* to aim for, by the reported rates */
+#define FAST_FLOPS 1e11  /* in that time */
 
 typedef struct workload {
     gantry_dtype dtype; /* of the weights */
@@ -108,7 +109,7 @@ static gantry_status measure_arithmetic(gantry_scheduler *scheduler, gantry_dtyp
     enum { ROWS = 512, FEW_ROWS = 32, MOST_LAYERS = 16 };
     double affordable = *rate * RUN_SECONDS;
     /* A fast device reaches its speed only on matrices as large as a model's. */
-    int64_t width = attends || affordable < 1e11 ? WIDTH : 3 * WIDTH;
+    int64_t width = attends || affordable < FAST_FLOPS ? WIDTH : 3 * WIDTH;
     double row_flops = 2.0 * (double)width * (double)(attends ? ROWS : width);
     int64_t rows = attends || affordable > 2 * FEW_ROWS * row_flops ? ROWS : FEW_ROWS;
     double flops = row_flops * (double)rows;
@@ -133,7 +134,9 @@ static gantry_status measure_compute(gantry_scheduler *scheduler, const device *
     TRY(measure_arithmetic(scheduler, GANTRY_F32, false, overhead, &rates->exact_flops));
     TRY(measure_arithmetic(scheduler, GANTRY_F16, false, overhead, &rates->half_flops));
     TRY(measure_arithmetic(scheduler, GANTRY_Q4_0, false, overhead, &rates->int8_flops));
-    workload narrow = {GANTRY_Q4_0, 256, 128, .layers = 64};
+    /* As small as a small model's layers, unless their arithmetic would drown the rest. */
+    bool is_fast = rates->int8_flops * RUN_SECONDS >= FAST_FLOPS;
+    workload narrow = {GANTRY_Q4_0, is_fast ? 512 : 256, is_fast ? 768 : 128, .layers = 64};
     double narrow_flops = 2.0 * (double)(narrow.rows * narrow.width * narrow.width);
     TRY(measure(scheduler, narrow, 1, narrow_flops / rates->int8_flops, &groups_per_second));
     rates->batch_group_seconds = fmax(1 / groups_per_second, overhead);
