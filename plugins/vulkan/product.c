@@ -53,7 +53,7 @@ bool vulkan_lower_product(gpu_list *list, const gpu_product *product)
     int64_t first_jobs[GANTRY_GROUP_MAX_ANCHORS] = {0};
     int64_t blocks = gpu_count_jobs(&stages, shape.columns / GANTRY_TILE_ROWS, first_jobs) *
                      (stages.padded_rows / shape.rows);
-    int64_t wanted = (int64_t)target->units * shape.row_warps > 1 ? 2 : 4 / blocks;
+    int64_t wanted = (int64_t)target->units * (shape.row_warps > 1 ? 2 : 4) / greatest(blocks, 1);
     int64_t piece_units = divide_up(stages.units, greatest(least(wanted, MOST_PIECES), 1));
     piece_units = greatest(piece_units, FEWEST_PIECE_UNITS);
     gpu_allocate_sums(&stages, divide_up(stages.units, piece_units));
