@@ -3,6 +3,7 @@
 #include "sources.h"
 
 enum { BLOCK_THREADS = 256, PIECE_SHARE = 32, SCANNED_SHARE = 8, MOST_SCANNED_PIECES = 256 };
+enum { MOST_UNSHARED_COLUMNS = 16 }; /* of a row that one thread normalizes */
 
 static int block_threads(const gpu_list *list)
 {
@@ -216,7 +217,10 @@ void gpu_lower_normalize(gpu_list *list, const gantry_node *node)
     gpu_define(&writer, "SOFTMAX", node->op == GANTRY_OP_SOFTMAX);
     gpu_define(&writer, "CENTRES", node->op == GANTRY_OP_LAYER_NORM);
     gpu_define_real(&writer, "EPSILON", x->dtype, node->attributes->epsilon);
-    gpu_include(&writer, source_normalize);
     int threads = power_of_two(greatest(x->shape[axis] / 4, 32), list->target->most_threads);
-    gpu_finish(&writer, threads, gpu_useful_blocks(list, gpu_elements(x, AXES_BELOW(axis))), 1);
+    int lanes = x->shape[axis] <= MOST_UNSHARED_COLUMNS ? 1 : threads;
+    gpu_define(&writer, "LANES", lanes);
+    gpu_include(&writer, source_normalize);
+    int64_t blocks = divide_up(gpu_elements(x, AXES_BELOW(axis)), threads / lanes);
+    gpu_finish(&writer, threads, gpu_useful_blocks(list, blocks), 1);
 }

@@ -110,7 +110,7 @@ static void softmax_and_norms(array *x, array *weight, array *bias)
 static void rows(twin *t, const recipe *r)
 {
     int64_t columns = r->variant ? r->variant : pick(t, 17, 600);
-    shape extents = SHAPE(columns > 1000 ? 7 : 2, 3, columns);
+    shape extents = SHAPE(columns > 1000 ? 7 : columns < 17 ? 29 : 2, 3, columns);
     /* Far from 0 in the second round, where a careless exponential or variance breaks down. */
     array *x = twin_input_between(t, r->dtype, extents, t->round ? 292 : -8, t->round ? 300 : 8);
     array *weight = twin_constant(t, r->dtype, SHAPE(columns), 2);
@@ -171,6 +171,7 @@ void list_row_cases(suite *s)
     add_case(s, (recipe){.build = reduce_view}, "reduce/view");
     add_cases(s, (recipe){.build = rows}, "softmax-norms", floats);
     add_case(s, (recipe){rows, .variant = 1}, "softmax-norms/one-column");
+    add_case(s, (recipe){rows, .variant = 11}, "softmax-norms/short");
     add_case(s, (recipe){rows, .variant = 1024}, "softmax-norms/whole-tiles");
     add_case(s, (recipe){rows, .variant = 5003}, "softmax-norms/large");
     add_case(s, (recipe){.build = rows_of_view}, "softmax-norms/view");
