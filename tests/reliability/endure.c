@@ -101,7 +101,7 @@ static bool repeat_here(const request *wanted, long turns)
     usage after = usage_now();
     bool is_unloaded = !is_mapped("/gantry-cpu.so") && !(reloads && is_mapped("/libgantry.so"));
     printf("%s", is_unloaded ? "" : ", STILL MAPPED");
-    return usage_is_steady(&before, &after) && is_unloaded;
+    return usage_is_steady(&before, &after, turns) && is_unloaded;
 }
 
 int main(int count, char **arguments)

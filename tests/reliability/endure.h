@@ -37,7 +37,7 @@ GANTRY_API void wait_for_quiet(void);
 usage usage_now(void);
 
 /* Prints the growth, and returns whether it is within the noise. */
-bool usage_is_steady(const usage *before, const usage *after);
+bool usage_is_steady(const usage *before, const usage *after, long turns);
 
 bool is_mapped(const char *file);
 

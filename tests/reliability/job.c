@@ -9,9 +9,10 @@ gantry_status job_open(job *self, const char *device)
     char backends[128];
     snprintf(backends, sizeof backends, "GANTRY_BACKENDS=%s%s", device,
              strncmp(device, "cpu", 3) == 0 || strchr(device, ',') ? "" : ",-cpu");
+    const char *threads = self->has_no_worker ? "GANTRY_THREADS=1" : "GANTRY_THREADS=2";
     gantry_runtime_options options = {
         .struct_size = sizeof options,
-        .settings = (const char *const[]){backends, "GANTRY_THREADS=2", self->setting, NULL}};
+        .settings = (const char *const[]){backends, threads, self->setting, NULL}};
     return gantry_runtime_create(&options, (gantry_runtime **)&self->handles[RUNTIME]);
 }
 

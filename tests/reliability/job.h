@@ -26,9 +26,10 @@ typedef struct job {
     void *handles[HANDLES];
     int runs;
     const char *setting; /* one more for its runtime, or NULL */
+    bool has_no_worker;
 } job;
 
-/* A runtime with this device alone, and two threads. */
+/* A runtime with this device alone, and one worker thread or none. */
 gantry_status job_open(job *self, const char *device);
 
 /* Makes all the other handles, and writes the input. */

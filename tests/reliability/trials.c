@@ -330,8 +330,12 @@ static gantry_status allocations(trial *self)
     enum { STRIDE = 7919 };
     static long total;
     if (self->turn == 1) {
-        /* A kernel that cannot be read from the cache is compiled, so the compiler warms up too. */
+        /* A kernel that cannot be read from the cache is compiled, so the compiler warms up too.
+         * NVRTC keeps megabytes for this thread, and as much for all the others. */
         self->job.setting = "GANTRY_CACHE_DIR=/dev/null";
+        TRY(job_do(&self->job, self->device));
+        job_release(&self->job, RUNTIME);
+        self->job = (job){.setting = self->job.setting, .has_no_worker = true};
         return job_do(&self->job, self->device);
     }
     long nth = self->turn && total ? 1 + self->turn * STRIDE % total : LONG_MAX;

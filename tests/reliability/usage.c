@@ -117,8 +117,10 @@ usage usage_now(void)
     return now;
 }
 
-bool usage_is_steady(const usage *before, const usage *after)
+bool usage_is_steady(const usage *before, const usage *after, long turns)
 {
+    const char *driver_leak = getenv("DRIVER_LEAK_BYTES");
+    long excused = driver_leak ? turns * strtol(driver_leak, NULL, 10) : 0;
     bool steady = true;
     for (int i = 0; i < RESOURCES; i++) {
         if ((IS_SANITIZED && !resources[i].counts_if_sanitized) ||
@@ -127,7 +129,7 @@ bool usage_is_steady(const usage *before, const usage *after)
         }
         long growth = after->amounts[i] - before->amounts[i];
         bool is_known = before->amounts[i] >= 0 && after->amounts[i] >= 0;
-        bool is_within = growth <= resources[i].allowance;
+        bool is_within = growth <= resources[i].allowance + (i == HEAP ? excused : 0);
         printf(", %+ld %s%s", growth, resources[i].name,
                !is_known   ? " (UNREADABLE)"
                : is_within ? ""
