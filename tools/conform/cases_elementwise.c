@@ -36,6 +36,13 @@ static void functions(twin *t, const recipe *r)
     twin_output(twin_unary(GANTRY_OP_SQRT, positive));
     twin_output(twin_binary(GANTRY_OP_POWER, positive, twin_input(t, r->dtype, extents)));
     twin_output(twin_binary(GANTRY_OP_REMAINDER, x, positive));
+    /* Rounded multiples, whose quotients come out whole when they are not. */
+    array *multiples = twin_input(t, r->dtype, extents);
+    for (int64_t i = 0; i < multiples->count; i++) {
+        multiples->cells[i] =
+            cell_number(r->dtype, positive->cells[i].real * (double)(i % 99 - 49));
+    }
+    twin_output(twin_binary(GANTRY_OP_REMAINDER, multiples, positive));
 }
 
 static void casts(twin *t, const recipe *r)

@@ -121,6 +121,35 @@ VECTORISED(pow)
 
 MAPS(DEFINE_MAP)
 
+/* The C library has no vector form of fmod. While the quotient is a small whole number, rounding
+ * can only take it one too far, and a fused step leaves the remainder exactly. */
+#define DEFINE_REMAINDER(dtype, type, f, most_quotient)                                            \
+    static void map_small_REMAINDER_##dtype(void *out, const void *const *inputs, int64_t count)   \
+    {                                                                                              \
+        const type *a = inputs[0];                                                                 \
+        const type *b = inputs[1];                                                                 \
+        int64_t small = 0;                                                                         \
+        _Pragma("omp simd reduction(+ : small)") for (int64_t i = 0; i < count; i++)               \
+        {                                                                                          \
+            small +=                                                                               \
+                (fabs##f(a[i]) < fabs##f(b[i]) * (most_quotient)) & (fabs##f(b[i]) < INFINITY);    \
+        }                                                                                          \
+        if (small < count) {                                                                       \
+            map_REMAINDER_##dtype(out, inputs, count);                                             \
+            return;                                                                                \
+        }                                                                                          \
+        SIMD for (int64_t i = 0; i < count; i++)                                                   \
+        {                                                                                          \
+            type x = fabs##f(a[i]);                                                                \
+            type y = fabs##f(b[i]);                                                                \
+            type rest = fma##f(-trunc##f(x / y), y, x);                                            \
+            ((type *)out)[i] = copysign##f(rest < 0 ? rest + y : rest, a[i]);                      \
+        }                                                                                          \
+    }
+
+DEFINE_REMAINDER(F32, float, f, 0x1p23F)
+DEFINE_REMAINDER(F64, double, , 0x1p52)
+
 /* Enough vectors of partial totals to hide the latency of an op. */
 enum { PARTIALS = 4, FOLD_AHEAD = 2048 };
 
@@ -274,6 +303,8 @@ enum {
 void PER_ISA(cpu_add_elementwise)(cpu_kernels *kernels)
 {
     MAPS(ADD_MAP)
+    kernels->map[GANTRY_F32][GANTRY_OP_REMAINDER] = map_small_REMAINDER_F32;
+    kernels->map[GANTRY_F64][GANTRY_OP_REMAINDER] = map_small_REMAINDER_F64;
     FOLDS(ADD_FOLD)
     NUMBERS(ADD_FIND, )
     cpu_map_kernel *selects[] = {[1] = select_8, [2] = select_16, [4] = select_32, [8] = select_64};
