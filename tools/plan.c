@@ -12,6 +12,12 @@ static void print_transfers(const gantry_plan_info *info, size_t before_split, s
     }
 }
 
+static void print_size(const gantry_split_info *split)
+{
+    printf("%zu op%s in %zu group%s", split->node_count, split->node_count == 1 ? "" : "s",
+           split->group_count, split->group_count == 1 ? "" : "s");
+}
+
 static void print_split(const gantry_plan_info *info, size_t index)
 {
     const gantry_split_info *split = info->splits[index];
@@ -19,9 +25,9 @@ static void print_split(const gantry_plan_info *info, size_t index)
     for (size_t i = 0; i < split->dependency_count; i++) {
         printf("%s%zu", i ? ", " : " after ", split->dependencies[i]);
     }
-    print_line(stdout, "%s: run %zu ops in %zu groups on %s: %s\n",
-               split->parallel ? " (in parallel)" : "", split->node_count, split->group_count,
-               split->device, split->reason);
+    printf("%s: run ", split->parallel ? " (in parallel)" : "");
+    print_size(split);
+    print_line(stdout, " on %s: %s\n", split->device, split->reason);
 }
 
 static void print_model(const invocation *call, int64_t batch)
@@ -91,7 +97,8 @@ static void print_dot(const gantry_plan_info *info)
             const gantry_split_info *split = info->splits[index];
             print_label(split->device);
             print_label(split->reason);
-            printf("%zu ops in %zu groups\"];\n", split->node_count, split->group_count);
+            print_size(split);
+            printf("\"];\n");
             for (size_t i = 0; i < split->dependency_count; i++) {
                 printf("  split%zu -> split%zu;\n", split->dependencies[i], index);
             }
