@@ -140,7 +140,7 @@ gantry_status device_work_result(device *target, gantry_status status)
 
 gantry_status device_check(const device *target)
 {
-    if (target->plugin->is_abandoned) {
+    if (target->plugin->refuses_work) {
         return FAIL(GANTRY_ERROR_STATE, "%s has stopped, as the process is exiting", target->name);
     }
     return target->is_lost
@@ -175,7 +175,7 @@ gantry_status device_open(device *target)
                                               atomic_load(&target->own_pool.account->used));
         }
         target->is_open = status == GANTRY_OK;
-        status = target->is_open ? exit_watch(target) : status;
+        status = target->is_open ? exit_watch(target->plugin) : status;
     }
     device_unlock(target);
     return status;

@@ -22,7 +22,7 @@ struct device {
     pool own_pool;
     account own_account;
     pthread_mutex_t lock; /* held for each call into the plugin, and until queued work is done */
-    atomic_bool is_open;
+    bool is_open;
     atomic_bool is_lost;
     char loss[256]; /* the message that came with it; set first */
 };
@@ -54,8 +54,8 @@ gantry_status device_result(const device *target, gantry_status status);
  * GANTRY_ERROR_DEVICE means that the device is lost, with its memory, for the runtime's life. */
 gantry_status device_work_result(device *target, gantry_status status);
 
-/* Fails, with the cause, if it is lost or abandoned. Once lost, it gets only the calls that clean
- * up. */
+/* Fails, with the cause, if it is lost or the process is exiting. Once lost, it gets only the calls
+ * that clean up. */
 gantry_status device_check(const device *target);
 
 /* Takes its lock, unless the check fails. */

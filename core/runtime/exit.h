@@ -2,12 +2,12 @@
 #ifndef CORE_RUNTIME_EXIT_H
 #define CORE_RUNTIME_EXIT_H
 
-#include "core/runtime/device.h"
+#include "core/runtime/plugin.h"
 
-/* For a device that has just been opened. */
-gantry_status exit_watch(device *target);
+/* After its probe, and again after each device opens, since its driver may then add handlers. */
+gantry_status exit_watch(plugin *source);
 
-/* For all of a runtime's devices, once it has stopped or is inherited. */
-void exit_forget(gantry_runtime *runtime);
+/* Before the plugin is freed, though never in a forked child. */
+void exit_forget(plugin *source);
 
 #endif

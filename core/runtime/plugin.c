@@ -1,6 +1,7 @@
 #include "core/runtime/plugin.h"
 
 #include "config.h"
+#include "core/runtime/exit.h"
 #include "core/runtime/library.h"
 #include "core/runtime/runtime.h"
 
@@ -215,7 +216,7 @@ static void probe(plugin *source)
     gantry_fail(GANTRY_ERROR_DEVICE, "its probe failed");
     source->probe_status = source->table.probe(&source->host, &source->state);
     source->probed = true;
-    if (source->probe_status != GANTRY_OK) {
+    if (source->probe_status != GANTRY_OK || exit_watch(source) != GANTRY_OK) {
         source->devices.count = 0;
         reject(source);
     } else if (!source->devices.count) {
@@ -245,6 +246,7 @@ void plugins_unload(gantry_runtime *runtime)
             trace_step(&runtime->log, "finish %s", source->name);
             source->table.finish(source->state);
         }
+        exit_forget(source);
     }
     for (size_t i = runtime->plugins.count; i-- > 0;) {
         plugin *source = runtime->plugins.items[i];

@@ -15,7 +15,9 @@ typedef struct plugin {
     void *library;       /* NULL if it was rejected on loading */
     gantry_plugin table; /* padded with zeros to this version's size */
     bool probed;
-    _Atomic bool is_abandoned; /* the process is exiting, so it gets no more calls */
+    struct exit_guard *guard;
+    _Atomic bool refuses_work; /* the process is exiting */
+    _Atomic bool is_abandoned; /* and it gets no more calls at all */
     gantry_status probe_status;
     void *state;
     list devices;

@@ -1,7 +1,5 @@
 #include "core/runtime/runtime.h"
 
-#include "core/runtime/exit.h"
-
 #include <dlfcn.h>
 #include <limits.h>
 #include <stdlib.h>
@@ -98,7 +96,6 @@ static void take_down(gantry_runtime *runtime)
             device_close(source->devices.items[j]);
         }
     }
-    exit_forget(runtime);
     trace_step(&runtime->log, "join workers");
     team_stop(runtime->team);
     plugins_unload(runtime);
@@ -141,7 +138,6 @@ static void destroy_runtime(void *object)
 {
     gantry_runtime *runtime = object;
     gantry_runtime_shutdown(runtime);
-    exit_forget(runtime); /* a forked child has no shutdown */
     arena_free(&runtime->memory);
 }
 

@@ -320,7 +320,7 @@ enum {
     /* It is probed when the runtime is created, as something waits for that or for `finish`. */
     GANTRY_PLUGIN_EAGER = 8,
     /* Its driver does not survive its own exit handlers. Ahead of those, exit() waits for the call
-     * in progress on each open device, and no other follows, not even to free or to finish. */
+     * in progress on each device, and no other follows, not even to free or to finish. */
     GANTRY_PLUGIN_ENDS_AT_EXIT = 16
 };
 

@@ -137,6 +137,7 @@ static CUresult allocate_pinned(const cuda_driver *driver, uint64_t bytes, void 
         (char *)whole.start + HUGE_PAGE_BYTES - ((uintptr_t)whole.start % HUGE_PAGE_BYTES);
     ((mapping *)first)[-1] = whole;
     madvise(first, bytes, MADV_HUGEPAGE);
+    madvise(first, bytes, MADV_DONTFORK); /* or a fork would copy the pages, or move them */
     CUresult result = driver->cuMemHostRegister(first, bytes, CU_MEMHOSTREGISTER_PORTABLE);
     if (result) {
         munmap(whole.start, whole.bytes);

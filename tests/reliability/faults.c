@@ -236,6 +236,15 @@ START_TEST(the_exit_call_shuts_down_flushes_and_runs_no_handler)
 }
 END_TEST
 
+static ptrdiff_t last_of(const char *text, const char *part)
+{
+    ptrdiff_t last = -1;
+    for (const char *at = text; (at = strstr(at, part)); at++) {
+        last = at - text;
+    }
+    return last;
+}
+
 static pthread_t runner;
 static job exiting;
 
@@ -257,7 +266,9 @@ static void tear_down_at_exit(void)
     void *was_refused = NULL;
     pthread_join(runner, &was_refused);
     job_release(&exiting, RUNTIME);
-    _exit(was_refused && calls > 0 && occurrences(read_text(path), "\nmock ") == calls ? 42 : 1);
+    const char *steps = read_text(path);
+    bool is_drained = last_of(steps, "\nmock wait") > last_of(steps, "\nmock launch");
+    _exit(was_refused && is_drained && occurrences(steps, "\nmock ") == calls ? 42 : 1);
 }
 
 START_TEST(a_driver_that_ends_at_exit_gets_no_later_call)
@@ -271,6 +282,25 @@ START_TEST(a_driver_that_ends_at_exit_gets_no_later_call)
         }
         usleep((useconds_t)_i * 300);
         exit(0);
+    }
+    int ending = 0;
+    ck_assert_int_eq(waitpid(child, &ending, 0), child);
+    ck_assert_int_eq(ending, W_EXITCODE(42, 0));
+}
+END_TEST
+
+static void release_at_exit(void)
+{
+    job_release(&exiting, RUNTIME);
+    const char *steps = read_text(getenv("GANTRY_TRACE"));
+    _exit(strstr(steps, "\nmock probe") && !strstr(steps, "\nmock finish") ? 42 : 1);
+}
+
+START_TEST(nor_does_one_that_was_only_probed)
+{
+    pid_t child = fork();
+    if (child == 0) {
+        exit(atexit(release_at_exit) != 0 || job_open(&exiting, "mock") != GANTRY_OK);
     }
     int ending = 0;
     ck_assert_int_eq(waitpid(child, &ending, 0), child);
@@ -357,7 +387,8 @@ Suite *test_suite(void)
     tcase_add_test(tests, after_a_crash_in_any_call_the_trace_ends_with_it);
     tcase_add_loop_test(tests, the_same_holds_outside_those_calls, 0, COUNT(crashes));
     tcase_add_loop_test(tests, the_exit_call_shuts_down_flushes_and_runs_no_handler, 0, 2);
-    tcase_add_loop_test(tests, a_driver_that_ends_at_exit_gets_no_later_call, 0, 4);
+    tcase_add_loop_test(tests, a_driver_that_ends_at_exit_gets_no_later_call, 0, 16);
+    tcase_add_test(tests, nor_does_one_that_was_only_probed);
     tcase_add_test(tests, a_name_stays_text_in_messages_and_the_profile);
     tcase_add_loop_test(tests, a_long_message_is_cut_between_characters, 0, 3);
     tcase_add_test(tests, a_deep_graph_needs_no_deep_stack);

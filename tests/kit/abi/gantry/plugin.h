@@ -318,7 +318,10 @@ enum {
     /* Its splits list their values, as a plugin needs that hands them to a graph compiler. */
     GANTRY_PLUGIN_NEEDS_VALUES = 4,
     /* It is probed when the runtime is created, as something waits for that or for `finish`. */
-    GANTRY_PLUGIN_EAGER = 8
+    GANTRY_PLUGIN_EAGER = 8,
+    /* Its driver does not survive its own exit handlers. Ahead of those, exit() waits for the call
+     * in progress on each device, and no other follows, not even to free or to finish. */
+    GANTRY_PLUGIN_ENDS_AT_EXIT = 16
 };
 
 typedef struct gantry_plugin {
