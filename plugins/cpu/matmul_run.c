@@ -5,9 +5,11 @@ enum {
     /* Multiplications that are worth handing to another thread. */
     ITEM_WORK = 1 << 15,
     /* More items let the members finish closer together, but one that changes hands has not been
-     * fetched ahead. That matters when there are few rows to multiply it with. */
+     * fetched ahead. That matters when there are few rows to multiply it with, and most for
+     * dense weights, where narrow items can also cut each run of memory short. */
     ITEMS_PER_THREAD = 32,
-    ITEMS_PER_THREAD_FOR_FEW_ROWS = 8,
+    FEW_ROWS_PACKED_ITEMS = 8,
+    FEW_ROWS_DENSE_ITEMS = 4,
     FEW_ROWS = 8,
     OWN_ROWS = 48,
     BLOCK_ELEMENTS = CPU_BLOCK_ROWS * 256
@@ -276,8 +278,10 @@ static int64_t cut_work(matmul_job *job)
         job->all_columns += job->columns[i];
     }
     int64_t line = job->batches * job->row_blocks * job->all_columns;
-    int64_t items = (int64_t)job->run->device->host->threads *
-                    (rows <= FEW_ROWS ? ITEMS_PER_THREAD_FOR_FEW_ROWS : ITEMS_PER_THREAD);
+    bool is_packed = !state->windows.node && state->anchors[0].right->layout;
+    int64_t few = is_packed ? FEW_ROWS_PACKED_ITEMS : FEW_ROWS_DENSE_ITEMS;
+    int64_t items =
+        (int64_t)job->run->device->host->threads * (rows <= FEW_ROWS ? few : ITEMS_PER_THREAD);
     int64_t least = cpu_divide_up(ITEM_WORK / rows, job->depth + CPU_COLUMN_STEP);
     job->columns_per_item = cpu_max(cpu_divide_up(line, items), least);
     return cpu_divide_up(line, job->columns_per_item);
