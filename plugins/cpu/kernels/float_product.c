@@ -9,7 +9,8 @@ enum {
     FEW_ROWS = 20,
     /* How often a strip looks ahead, and how far dot products do. */
     LOOKAHEAD_DEPTH = 16,
-    LOOKAHEAD_BYTES = 16384
+    LOOKAHEAD_BYTES = 16384,
+    STREAM_BYTES = 1024
 };
 
 /* The part of a product that one panel covers. */
@@ -217,8 +218,9 @@ INLINE void add_dots(floats sums[DOT_SUMS], const float *left, int64_t left_stri
     }
 }
 
-INLINE void take_dots(const cpu_product *product, int64_t row, int64_t column, cpu_lookahead *next,
-                      gantry_dtype dtype, int rows)
+/* Of DOT_COLUMNS columns, `spacing` apart. Without a lookahead, each fetches its own stream. */
+INLINE void take_dots(const cpu_product *product, int64_t row, int64_t column, int64_t spacing,
+                      cpu_lookahead *next, gantry_dtype dtype, int rows)
 {
     if (rows > DOT_ROWS) {
         return;
@@ -227,7 +229,7 @@ INLINE void take_dots(const cpu_product *product, int64_t row, int64_t column, c
     const char *right[DOT_COLUMNS];
     UNROLL
     for (int i = 0; i < DOT_COLUMNS; i++) {
-        int64_t index = product->first + cpu_min(column + i, product->columns - 1);
+        int64_t index = product->first + cpu_min(column + i * spacing, product->columns - 1);
         right[i] = (const char *)product->right.data +
                    index * product->right.row_stride * cpu_dtype_size(dtype);
     }
@@ -236,7 +238,14 @@ INLINE void take_dots(const cpu_product *product, int64_t row, int64_t column, c
     clear(sums, DOT_SUMS);
     int64_t k = 0;
     for (; k + LANES <= product->depth; k += LANES) {
-        look_ahead(next);
+        if (next) {
+            look_ahead(next);
+        } else if (k * cpu_dtype_size(dtype) % CPU_CACHE_LINE == 0) {
+            UNROLL
+            for (int i = 0; i < DOT_COLUMNS; i++) {
+                prefetch((uintptr_t)right[i] + (size_t)(k * cpu_dtype_size(dtype)) + STREAM_BYTES);
+            }
+        }
         add_dots(sums, left, product->left_stride, right, k, LANES, dtype, rows);
     }
     if (k < product->depth) {
@@ -248,14 +257,22 @@ INLINE void take_dots(const cpu_product *product, int64_t row, int64_t column, c
         store(totals + i, combine_each(sums + i, add));
     }
     UNROLL
-    for (int64_t r = 0; r < rows; r++) {
-        memcpy((float *)product->out + (row + r) * product->out_stride + column,
-               totals + r * DOT_COLUMNS, DOT_COLUMNS * sizeof(float));
+    for (int64_t i = 0; i < rows * DOT_COLUMNS; i++) {
+        ((float *)product->out)[(row + i / DOT_COLUMNS) * product->out_stride + column +
+                                i % DOT_COLUMNS * spacing] = totals[i];
     }
 }
 
 INLINE void multiply_by_dots(const cpu_product *product, gantry_dtype dtype)
 {
+    if (product->fetching == CPU_FETCH_STREAMS && product->rows <= DOT_ROWS &&
+        product->next.row_bytes == 0) {
+        int64_t spacing = cpu_divide_up(product->columns, DOT_COLUMNS);
+        for (int64_t column = 0; column < spacing; column++) {
+            WITH_CONSTANT_ROWS(product->rows, take_dots, product, 0, column, spacing, NULL, dtype);
+        }
+        return;
+    }
     int64_t size = cpu_dtype_size(dtype);
     int64_t passes = cpu_divide_up(product->rows, DOT_ROWS);
     int64_t rows = cpu_divide_up(product->rows, passes);
@@ -272,7 +289,7 @@ INLINE void multiply_by_dots(const cpu_product *product, gantry_dtype dtype)
         }
         for (int64_t row = 0; row < product->rows; row += rows) {
             WITH_CONSTANT_ROWS(cpu_min(product->rows - row, rows), take_dots, product, row, column,
-                               &next, dtype);
+                               1, &next, dtype);
         }
     }
 }
