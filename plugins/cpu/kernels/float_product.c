@@ -257,7 +257,7 @@ INLINE void take_dots(const cpu_product *product, int64_t row, int64_t column, i
         store(totals + i, combine_each(sums + i, add));
     }
     UNROLL
-    for (int64_t i = 0; i < rows * DOT_COLUMNS; i++) {
+    for (int i = 0; i < rows * DOT_COLUMNS; i++) {
         ((float *)product->out)[(row + i / DOT_COLUMNS) * product->out_stride + column +
                                 i % DOT_COLUMNS * spacing] = totals[i];
     }
