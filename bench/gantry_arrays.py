@@ -85,6 +85,7 @@ class Plan:
             self.prepare(scheduler, graph, arrays)
             self.run()
             library.calls.gantry_release(self.handle)
+            self.handle = c_void_p()  # the next plan may be refused
             graph, arrays = Graph(library), []
             operands = [graph.state(b"kept %d" % i, *f) for i, f in enumerate(forms)]
         library.call("output", graph.handle, b"y", build(graph, *operands))
