@@ -319,8 +319,9 @@ enum {
     GANTRY_PLUGIN_NEEDS_VALUES = 4,
     /* It is probed when the runtime is created, as something waits for that or for `finish`. */
     GANTRY_PLUGIN_EAGER = 8,
-    /* Its driver does not survive its own exit handlers. Ahead of those, exit() waits for the call
-     * in progress on each device, and no other follows, not even to free or to finish. */
+    /* Its driver does not survive its own exit handlers. Ahead of those, exit() waits up to two
+     * seconds for its devices. Then it may still be asked about ops and splits, but gets no call to
+     * open, allocate, copy, compile, launch, wait, free, release, close or finish. */
     GANTRY_PLUGIN_ENDS_AT_EXIT = 16
 };
 
