@@ -75,6 +75,7 @@ class Plan:
         self, library: Library, build: Callable[..., Any], arrays: Sequence[Any]
     ) -> None:
         self.library = library
+        self.handle = c_void_p()
         scheduler = library.create("scheduler", library.runtime, library.devices)
         forms = [(x.dtype.type, x.ndim, x.shape) for x in arrays]
         graph = Graph(library)
@@ -109,4 +110,4 @@ class Plan:
         return numpy.frombuffer(ctypes.string_at(data, size.value), dtype)
 
     def __del__(self) -> None:
-        self.library.calls.gantry_release(getattr(self, "handle", None))
+        self.library.calls.gantry_release(self.handle)
